@@ -1,0 +1,147 @@
+"""The learned models: an item table, an encoder and a softmax, with the parts that the settings ask for."""
+
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from nextclick.models import losses
+from nextclick.models.attention import AttentionEncoder, Pointer
+from nextclick.models.cross_view import CrossViewLosses, unit
+from nextclick.models.gru import GruEncoder, retrieval_loss
+from nextclick.models.hypergraph import Hypergraph, HypergraphConvolution
+from nextclick.models.optimizer import Optimizer, RowAdam
+from nextclick.models.parts import constant, normal, saveable
+from nextclick.models.prefixes import Prefixes
+from nextclick.models.recommender import Recommender, add_at
+from nextclick.models.set_encoder import MeanEncoder, SetEncoder
+from nextclick.models.settings import ModelSettings
+from nextclick.models.transformer import TransformerEncoder
+
+MAX_LOGIT = 60.0  # exp of it, summed over any catalogue, stays finite in float32
+
+
+def _encoder(s: ModelSettings) -> keras.Layer:
+    if s.encoder == "attention":
+        return AttentionEncoder(s.width, s.max_length, s.heads)
+    if s.encoder == "transformer":
+        return TransformerEncoder(s.width, s.max_length, s.heads, s.transformer_depth, s.positions, s.identity_start)
+    if s.encoder == "gru":
+        return GruEncoder(s.width)
+    if not s.set_extension:
+        return MeanEncoder()
+    return SetEncoder(s.width, s.max_length, s.first_pool, s.second_pool, s.positions, s.identity_start)
+
+
+class Masses(NamedTuple):
+    """A softmax before its division."""
+
+    sessions: tf.Tensor  # [B, d] the session vectors
+    catalogue: tf.Tensor  # [B, N]
+    pointed: tf.Tensor  # [T] zero without a pointer
+    total: tf.Tensor  # [B]
+
+
+@saveable
+class Network(Recommender):
+    """BCHRec, DSETRec, the GRU baseline and the first stage of `hybrid`. Its scores are probabilities."""
+
+    def __init__(self, settings: ModelSettings | dict[str, Any], num_items: int) -> None:
+        super().__init__(settings, num_items)
+        s = self.settings
+        self.table = self.add_weight((num_items, s.width), normal(0.1), name="table")
+        self.bias = self.add_weight((num_items,), "zeros", trainable=s.item_bias, name="bias")
+        self.catalogue = constant(self, "catalogue", (num_items, s.width))
+        self.table_adam, self.bias_adam = RowAdam(num_items), RowAdam(num_items)
+        self.convolution = HypergraphConvolution(s.graph_depth)
+        self.dropout = keras.layers.Dropout(s.dropout)
+        self.encoder = _encoder(s)
+        self.pointer = Pointer(s.width, s.max_length, s.scale) if s.pointer else None
+        has_views = s.contrast_weight or s.divergence_weight
+        self.views = CrossViewLosses(s.graph_depth, s.scale, s.epsilon, s.perturbation) if has_views else None
+        # TOP1 is defined on raw dot products; everything else scores by cosine.
+        self._normalise, self._scale = (tf.identity, 1.0) if s.loss == "top1" else (unit, s.scale)
+
+    def _convolved(self, graph: Hypergraph | None) -> tf.Tensor:
+        if not self.settings.graph_depth:
+            return self.table.value
+        return self.convolution(tf.convert_to_tensor(self.table), graph=graph)
+
+    def store_catalogue(self, graph: Hypergraph | None) -> None:
+        """Convolves the table once, so that recommending needs no graph."""
+        self.catalogue.assign(self._normalise(self._convolved(graph)))
+
+    def adopt(self, other: "Network", old_rows: np.ndarray) -> None:
+        """Takes over what `other` has learned. Item i was its item `old_rows[i]`, or is new if that is negative."""
+        for mine, theirs in ((self.encoder, other.encoder), (self.pointer, other.pointer)):
+            if mine is not None:
+                mine.set_weights(theirs.get_weights())
+        kept = old_rows >= 0
+        for mine, theirs in ((self.table, other.table), (self.bias, other.bias)):
+            values = mine.numpy()
+            values[kept] = theirs.numpy()[old_rows[kept]]
+            mine.assign(values)
+        self.table_adam.adopt(other.table_adam, old_rows)
+        self.bias_adam.adopt(other.bias_adam, old_rows)
+
+    def make_optimizer(self) -> Optimizer:
+        by_row = {self.table.path: self.table_adam, self.bias.path: self.bias_adam}
+        return Optimizer(self.trainable_weights, by_row if self.settings.sparse_updates else {})
+
+    def _encode(self, clicks: tf.Tensor, prefixes: Prefixes, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        sessions = self._normalise(self.encoder(self.dropout(clicks, training=training), prefixes, training=training))
+        if self.pointer is None:
+            return sessions, tf.zeros_like(prefixes.row, tf.float32)
+        return sessions, tf.exp(tf.minimum(self.pointer(clicks, sessions, prefixes), MAX_LOGIT))
+
+    def masses(self, prefixes: Prefixes) -> Masses:
+        """BCHRec Eq. 12, DSETRec Eq. 7."""
+        sessions, pointed = self._encode(tf.gather(self.catalogue.value, prefixes.clicks), prefixes, training=False)
+        logits = tf.nn.bias_add(tf.matmul(self._scale * sessions, self.catalogue, transpose_b=True), self.bias)
+        if self.settings.loss == "top1":
+            logits -= tf.reduce_max(logits, axis=1, keepdims=True)
+        catalogue = tf.exp(logits)
+        return Masses(sessions, catalogue, pointed, tf.reduce_sum(catalogue, axis=1) + prefixes.sum(pointed))
+
+    def mass_of(self, cosines: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+        return tf.exp(self._scale * cosines + tf.gather(self.bias.value, items))
+
+    def call(self, prefixes: Prefixes) -> tf.Tensor:
+        masses = self.masses(prefixes)
+        return add_at(masses.catalogue, prefixes.row, prefixes.items, masses.pointed) / masses.total[:, None]
+
+    def loss_terms(
+        self, prefixes: Prefixes, targets: tf.Tensor, negatives: tf.Tensor, chance: tf.Tensor, graph: Hypergraph | None
+    ) -> dict[str, tf.Tensor]:
+        """BCHRec Eq. 21: each term, and their weighted sum as `total`. `chance` is every item's of being a negative."""
+        s = self.settings
+        # From here on an item is a row of the few that this batch touches, with the negatives first.
+        touched, rows = tf.unique(tf.concat([negatives, targets, prefixes.clicks], axis=0))
+        _, targets, clicks = tf.split(rows, [tf.size(negatives), tf.size(targets), -1])
+        prefixes = prefixes._replace(clicks=clicks)
+        plain = tf.gather(self.table.value, touched)
+        vectors = self._normalise(tf.gather(self._convolved(graph), touched) if s.graph_depth else plain)
+        bias, chance = tf.gather(self.bias.value, touched), tf.gather(chance, negatives)
+        sessions, pointed = self._encode(tf.gather(vectors, clicks), prefixes, training=True)
+
+        if s.loss == "top1":
+            scores = tf.matmul(sessions, tf.gather(vectors, targets), transpose_b=True) + tf.gather(bias, targets)
+            main = losses.top1(scores, targets)
+        elif s.encoder == "gru":
+            main = retrieval_loss(sessions, tf.gather(vectors, targets), targets, s.scale)
+        else:
+            own, total = losses.softmax_masses(s.scale * sessions, vectors, bias, targets, chance)
+            is_target = tf.cast(prefixes.items == tf.gather(targets, prefixes.row), tf.float32)
+            own, total = own + prefixes.sum(pointed * is_target), total + prefixes.sum(pointed)
+            main = tf.reduce_mean(tf.math.log(total) - tf.math.log(own))
+
+        terms = {"recommendation": main}
+        if self.views is not None:
+            count = s.view_batch
+            terms |= self.views(sessions[:count], vectors, unit(plain), bias, prefixes.head(count), targets[:count])
+        if s.l2:
+            terms["l2"] = tf.add_n([tf.reduce_sum(tf.square(weight)) for weight in self.trainable_weights])
+        weights = {"recommendation": 1.0, "contrast": s.contrast_weight, "divergence": s.divergence_weight, "l2": s.l2}
+        terms = {name: term for name, term in terms.items() if weights[name]}
+        return terms | {"total": tf.add_n([weights[name] * term for name, term in terms.items()])}

@@ -1,0 +1,175 @@
+"""The second stage: a small network that re-orders the first stage's best candidates."""
+
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from nextclick.models.cross_view import unit
+from nextclick.models.hypergraph import Hypergraph, HypergraphConvolution
+from nextclick.models.neighbours import PRIOR, TABLES, session_ages
+from nextclick.models.network import Network
+from nextclick.models.parts import Part, constant, dense, saveable
+from nextclick.models.prefixes import Prefixes
+from nextclick.models.recommender import BANNED, Filter, Recommender, add_at, keep_all
+from nextclick.models.sessions import Rows, Sessions
+from nextclick.models.settings import ModelSettings
+from nextclick.models.sparse_rows import SparseRows
+
+CANDIDATES = 128
+READINGS = 3  # of the prefix: its last click, its clicks weighted by recency, and all alike
+FACTS = 8
+NEIGHBOUR_BOOST = 0.5
+PAIR_FEATURES = 3 + FACTS + 6 + READINGS * (len(TABLES) + 1 + 2)
+PREFIX_FEATURES = 6 + FACTS
+HIDDEN = (64, 32)
+
+
+def item_facts(sessions: Sessions, num_items: int) -> np.ndarray:
+    """[N, FACTS]: popularity overall and at three rates of decay, age, and how readily the item is clicked again."""
+    items, ages = sessions.items, session_ages(len(sessions))[sessions.owner]
+    clicks = np.bincount(items, minlength=num_items)
+    popularity = [np.log1p(np.bincount(items, np.exp(-rate * ages), num_items)) / 2 for rate in (0, 4, 15, 60)]
+    oldest = np.zeros(num_items)
+    np.maximum.at(oldest, items, ages)
+    followers = sessions.targets()
+    at_once = np.bincount(items[followers], items[followers] == items[followers - 1], num_items)
+    visits = sessions.incidence(num_items).sum(axis=0)
+    exits = np.bincount(items[(sessions.starts + sessions.lengths - 1)[sessions.lengths > 0]], minlength=num_items)
+    rates = [(at_once + 0.3) / (clicks + PRIOR), (visits + 1) / (clicks + 1.5), (exits + 0.5) / (clicks + PRIOR)]
+    return np.stack([*popularity, np.sqrt(oldest), *(2 * rate for rate in rates)], axis=1)
+
+
+class Candidates(NamedTuple):
+    items: tf.Tensor  # [B, K]
+    allowed: tf.Tensor  # [B, K]
+    of_pair: tf.Tensor  # [B, K, PAIR_FEATURES]; the first is the first stage's log-probability, divided by 3
+    of_prefix: tf.Tensor  # [B, PREFIX_FEATURES]
+
+
+@saveable
+class CandidateScorer(Part):
+    """A candidate's logit: the first stage's log-probability, plus a correction that starts at zero."""
+
+    def __init__(self, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.of_pair = self.add_weight((PAIR_FEATURES, HIDDEN[0]), "glorot_uniform", name="of_pair")
+        self.of_prefix = dense(PREFIX_FEATURES, HIDDEN[0], "glorot_uniform")
+        self.hidden = dense(*HIDDEN, "glorot_uniform", "relu")
+        self.correction = self.table("correction", HIDDEN[1], 1)
+
+    def call(self, of_pair: tf.Tensor, of_prefix: tf.Tensor) -> tf.Tensor:
+        rows, count = tf.shape(of_pair)[0], tf.shape(of_pair)[1]
+        first = tf.reshape(tf.reshape(of_pair, [-1, PAIR_FEATURES]) @ self.of_pair, [rows, count, HIDDEN[0]])
+        first = tf.reshape(tf.nn.relu(first + self.of_prefix(of_prefix)[:, None]), [-1, HIDDEN[0]])
+        return 3 * of_pair[..., 0] + tf.reshape(self.hidden(first) @ self.correction, [rows, count])
+
+
+@saveable
+class Reranked(Recommender):
+    """A `Network`, re-ranked. No candidate's logit depends on the other candidates, so a filter reorders nothing."""
+
+    def __init__(self, settings: ModelSettings | dict[str, Any], num_items: int, cells: int) -> None:
+        super().__init__(settings, num_items, cells=cells)
+        self.network = Network(self.settings, num_items)
+        self.neighbours = SparseRows(num_items, cells, len(TABLES))
+        self.facts = constant(self, "facts", (num_items, FACTS))
+        self.smoothed = constant(self, "smoothed", (num_items, self.settings.width))
+        self.scorer = CandidateScorer()
+
+    def count(self, sessions: Sessions, neighbours: Rows, graph: Hypergraph) -> None:
+        """Stores all that is counted, not learned. It reads the network's item vectors, so train those first."""
+        self.neighbours.fill(neighbours)
+        self.facts.assign(item_facts(sessions, self.num_items))
+        vectors = unit(self.network.catalogue.value)
+        spread = HypergraphConvolution(2)(vectors - tf.reduce_mean(vectors, axis=0), graph=graph)
+        self.smoothed.assign(unit(spread - (vectors - tf.reduce_mean(vectors, axis=0)) / 3))
+
+    def candidates(self, prefixes: Prefixes, keep: Filter = keep_all) -> Candidates:
+        """Picks the candidates and computes their features. Training and serving both call this."""
+        size, count, items = prefixes.size, min(CANDIDATES, self.num_items), prefixes.items
+        position, lengths = tf.cast(prefixes.position, tf.float32), tf.cast(prefixes.lengths, tf.float32)
+        is_last, token_lengths = tf.cast(prefixes.position == 0, tf.float32), tf.gather(lengths, prefixes.row)
+        readings = tf.stack([is_last, 0.7**position, 1 / token_lengths], axis=1)  # [T, READINGS]
+
+        masses = self.network.masses(prefixes)
+        token, neighbour, cell = self.neighbours(items)
+        link_row, links = tf.gather(prefixes.row, token), self.neighbours.values(cell)
+        pull = NEIGHBOUR_BOOST * tf.gather(masses.total, prefixes.row) * (0.2 * readings[:, 1] + readings[:, 2])
+        boosted = add_at(
+            masses.catalogue,
+            tf.concat([prefixes.row, link_row], axis=0),
+            tf.concat([items, neighbour], axis=0),
+            tf.concat([masses.pointed, tf.gather(pull, token) * links[:, TABLES.index("cosine")] * 0.1], axis=0),
+        )
+        best, chosen = tf.math.top_k(keep(boosted), count, sorted=False)
+        chosen, order = tf.math.top_k(chosen, count)
+        chosen, allowed = chosen[:, ::-1], tf.gather(best, order[:, ::-1], batch_dims=1) > BANNED
+        keys = tf.reshape(chosen + self.num_items * tf.range(size)[:, None], [-1])
+
+        def slots(rows: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
+            """Where each (row, item) is among the B * K candidates, or -1, which segment sums skip."""
+            wanted = wanted + self.num_items * rows
+            found = tf.minimum(tf.searchsorted(keys, wanted), size * count - 1)
+            return tf.where(tf.gather(keys, found) == wanted, found, -1)
+
+        own = [masses.pointed / tf.gather(masses.total, prefixes.row), *tf.unstack(readings, axis=1)]
+        own += [tf.cast(prefixes.position == 1, tf.float32), tf.cast(position == token_lengths - 1, tf.float32)]
+        own = tf.stack([*own, tf.ones_like(position)], axis=1)
+        own = tf.math.unsorted_segment_sum(own, slots(prefixes.row, items), size * count)
+
+        slot = slots(link_row, neighbour)
+        used = tf.where(slot >= 0)[:, 0]
+        links = tf.pad(300 * tf.gather(links, used), [[0, 0], [0, 1]], constant_values=5.0)
+        links = tf.gather(readings, tf.gather(token, used))[:, :, None] * links[:, None, :]
+        links = tf.reshape(links, [-1, READINGS * (len(TABLES) + 1)])
+        links = tf.math.unsorted_segment_sum(links, tf.gather(slot, used), size * count)
+
+        def cosines(table: keras.Variable, *more: tf.Tensor) -> tf.Tensor:
+            queries = unit(prefixes.sum(readings[:, :, None] * tf.gather(table.value, items)[:, None, :]))
+            products = tf.matmul(tf.gather(table.value, chosen), tf.concat([*more, queries], 1), transpose_b=True)
+            return tf.reshape(products, [size * count, len(more) + READINGS])
+
+        plain, flat = cosines(self.network.catalogue, masses.sessions[:, None]), tf.reshape(chosen, [-1])
+        listed = self.network.mass_of(plain[:, 0], flat) / tf.repeat(masses.total, count)
+        shares = tf.stack([listed + own[:, 0], listed, own[:, 0] + 1e-4], axis=1)
+        of_pair = [
+            tf.math.log(shares + 1e-20) / 3,
+            tf.gather(self.facts.value, flat),
+            tf.math.log(1 + own[:, 1:]),
+            tf.math.log(1 + links) / 2,
+            2 * plain[:, 1:],
+            2 * cosines(self.smoothed),
+        ]
+        last = tf.gather(items, prefixes.newest)
+        twice = tf.cast((prefixes.position == 1) & (items == tf.gather(last, prefixes.row)), tf.float32)
+        of_prefix = [
+            tf.math.log(lengths),
+            prefixes.distinct / lengths,
+            prefixes.sum(twice),
+            prefixes.sum(masses.pointed) / masses.total,
+            tf.math.log(masses.total) / 3 - 4,
+            tf.norm(prefixes.mean(tf.gather(self.network.catalogue.value, items)), axis=1),
+        ]
+        return Candidates(
+            chosen,
+            allowed,
+            tf.reshape(tf.concat(of_pair, axis=1), [size, count, PAIR_FEATURES]),
+            tf.concat([tf.stack(of_prefix, axis=1), tf.gather(self.facts.value, last)], axis=1),
+        )
+
+    def _probabilities(self, prefixes: Prefixes, keep: Filter) -> tuple[tf.Tensor, tf.Tensor]:
+        found = self.candidates(prefixes, keep)
+        logits = tf.where(found.allowed, self.scorer(found.of_pair, found.of_prefix), -1e9)
+        return tf.where(found.allowed, tf.nn.softmax(logits), BANNED), found.items
+
+    def call(self, prefixes: Prefixes) -> tf.Tensor:
+        scores, items = self._probabilities(prefixes, keep_all)
+        rows = tf.broadcast_to(tf.range(prefixes.size)[:, None], tf.shape(items))
+        return tf.scatter_nd(tf.stack([rows, items], axis=-1), scores, [prefixes.size, self.num_items])
+
+    def top_k(self, prefixes: Prefixes, k: int | tf.Tensor, keep: Filter = keep_all) -> tuple[tf.Tensor, tf.Tensor]:
+        scores, items = self._probabilities(prefixes, keep)
+        scores, order = tf.math.top_k(scores, tf.minimum(k, min(CANDIDATES, self.num_items)))
+        return scores, tf.gather(items, order, batch_dims=1)
