@@ -1,0 +1,104 @@
+"""Running a stage's Beam jobs, on this machine or on any runner that Beam's options name."""
+
+import os
+import pickle
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import apache_beam as beam
+from apache_beam.io.filesystem import BeamIOError
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
+
+from nextclick.components.settings import BeamSettings
+from nextclick.serving.errors import UserError
+
+# Named, because Beam's default local runner tries to download one.
+LOCAL = [
+    "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner",
+    f"--direct_num_workers={min(os.cpu_count() or 1, 8)}",
+]
+
+
+class Scratch:
+    """A folder that the driver and every worker can reach."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    def path(self, name: str) -> str:
+        return FileSystems.join(self.root, name)
+
+    def put(self, name: str, value: object) -> None:
+        with FileSystems.create(self.path(name)) as file:
+            pickle.dump(value, file)
+
+    def get(self, name: str) -> Any:
+        with FileSystems.open(self.path(name)) as file:
+            return pickle.load(file)  # written by this job's own workers
+
+    def names(self, prefix: str) -> list[str]:
+        found = FileSystems.match([self.path(prefix).replace("[", "[[]") + "*"])[0].metadata_list
+        return sorted(FileSystems.split(file.path)[1] for file in found)
+
+    def each(self, prefix: str) -> Iterator[Any]:
+        return map(self.get, self.names(prefix))
+
+
+def _guarded(element: Any, function: Callable[..., Iterable[Any] | None], scratch: Scratch) -> Iterator[Any]:
+    """Each runner wraps a worker's exception in its own way, so the message for the user travels in a file."""
+    try:
+        yield from function(element) or ()
+    except (UserError, OSError) as error:
+        scratch.put("error", error)
+        raise
+
+
+class Jobs:
+    """Beam jobs that hand each other files. Workers write the stage's TFRecords into `scratch`; they move to `out`."""
+
+    def __init__(self, settings: BeamSettings, out: Path) -> None:
+        names_runner = any(option.startswith("--runner") for option in settings.options)
+        self.flags, self.out = [*([] if names_runner else LOCAL), *settings.options], out
+        self.block_bytes = settings.block_bytes
+        shared = PipelineOptions(self.flags).view_as(GoogleCloudOptions).temp_location
+        self.scratch = Scratch(FileSystems.join(shared or str(out), f"scratch-{uuid.uuid4().hex}"))
+
+    def __enter__(self) -> Self:
+        FileSystems.mkdirs(self.scratch.root)
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        for name in self.scratch.names("") if failure is None else ():
+            if name.endswith(".tfrecord"):
+                with FileSystems.open(self.scratch.path(name)) as source, (self.out / name).open("wb") as target:
+                    shutil.copyfileobj(source, target)
+        # An object store has no folders: there, a name that ends in a slash stands for all that begin with it.
+        with suppress(BeamIOError):
+            FileSystems.delete([self.scratch.root + "/" * ("://" in self.scratch.root)])
+
+    def share(self, file: Path, name: str) -> str:
+        """Puts a file of this machine where the workers can read it."""
+        with file.open("rb") as source, FileSystems.create(self.scratch.path(name)) as target:
+            shutil.copyfileobj(source, target)
+        return name
+
+    def run(
+        self, name: str, elements: list[Any], *steps: Callable[[Any], Iterable[Any] | None] | beam.PTransform
+    ) -> None:
+        """A function among `steps` takes one element and gives any number of them."""
+        pipeline = beam.Pipeline(options=PipelineOptions(self.flags))
+        flow = pipeline | f"{name}/start" >> beam.Create(elements)
+        for number, step in enumerate(steps):
+            transform = step if isinstance(step, beam.PTransform) else beam.FlatMap(_guarded, step, self.scratch)
+            flow |= f"{name}/{getattr(step, '__name__', number)}" >> transform
+        try:
+            pipeline.run().wait_until_finish()
+        except Exception:
+            if self.scratch.names("error"):
+                raise self.scratch.get("error") from None
+            raise

@@ -1,0 +1,1 @@
+"""Reading click logs as shops write them."""
