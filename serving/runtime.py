@@ -1,0 +1,85 @@
+"""An export, loaded into the C++ session runtime that TF Serving uses."""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
+from tensorflow_serving.apis import prediction_log_pb2
+
+from nextclick.models.settings import scoring_batch
+from nextclick.serving import versions, wire
+from nextclick.serving.contract import Arrays
+
+WARM_UP = "assets.extra/tf_serving_warmup_requests"
+
+
+def in_batches(function: Callable[[Arrays], Arrays], inputs: Arrays, size: int) -> Arrays:
+    """Calls `function` on `size` rows at a time, which bounds its memory, and joins the outputs."""
+    count = len(inputs["session"])
+    if count <= size:
+        return function(inputs)
+    parts = [function({name: rows[i : i + size] for name, rows in inputs.items()}) for i in range(0, count, size)]
+    width = max(part["items"].shape[1] for part in parts)
+    for part in parts:
+        for name, filler in (("items", b""), ("scores", 0)):
+            padded = np.full((len(part[name]), width), filler, part[name].dtype)
+            padded[:, : part[name].shape[1]] = part[name]
+            part[name] = padded
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+class Runtime:
+    """With `inline`, each call runs on its caller's thread alone, which is quickest for a few sessions at a time."""
+
+    def __init__(self, folder: Path, inline: bool = False) -> None:
+        self.folder = folder
+        self.description = versions.describe(folder)
+        self.batch_size = scoring_batch(self.description.items)
+        config = tf.compat.v1.ConfigProto()
+        if inline:
+            config.inter_op_parallelism_threads, config.intra_op_parallelism_threads = -1, 1
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        with self._session.graph.as_default():
+            meta = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+        # Copies, so that the whole MetaGraph is not kept alive behind them.
+        self.signatures = {name: copy.deepcopy(s) for name, s in meta.signature_def.items() if name[:2] != "__"}
+        self.input_types = {name: {k: v.dtype for k, v in s.inputs.items()} for name, s in self.signatures.items()}
+        self._calls = {name: self._callable(signature) for name, signature in self.signatures.items()}
+
+    @cached_property
+    def version(self) -> int:
+        return int(self.folder.name)
+
+    def _callable(self, signature: Any) -> Callable[[Arrays], Arrays]:
+        inputs, outputs = list(signature.inputs), list(signature.outputs)
+        feed, fetch = [signature.inputs[k].name for k in inputs], [signature.outputs[k].name for k in outputs]
+        # The public make_callable goes through Session.run whenever there are inputs, at 0.1 ms a call.
+        call = self._session._make_callable_from_options(config_pb2.CallableOptions(feed=feed, fetch=fetch))
+        return lambda rows: dict(zip(outputs, call(*(rows[name] for name in inputs)), strict=True))
+
+    def run(self, signature: str, inputs: Arrays) -> Arrays:
+        return in_batches(self._calls[signature], inputs, self.batch_size)
+
+    def warm_up(self) -> list[Arrays]:
+        """Runs the export's warm-up requests, as TF Serving does before it serves a version."""
+        answers = []
+        for record in tf.compat.v1.io.tf_record_iterator(str(self.folder / WARM_UP)):
+            request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+            inputs = {name: wire.unpack(tensor) for name, tensor in request.inputs.items()}
+            answers.append(self.run(request.model_spec.signature_name, inputs))
+        return answers
+
+    def close(self) -> None:
+        self._calls.clear()
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
