@@ -107,7 +107,10 @@ class SessionKnn(Popularity):
     @classmethod
     def counted(cls, settings: ModelSettings, snapshot: Snapshot, **sizes: int) -> Popularity:
         incidence = snapshot.incidence
-        by_item, by_session = _last_cells(incidence.T, cls.SESSIONS_PER_ITEM), _last_cells(incidence, cls.ITEMS_PER_SESSION)
+        by_item, by_session = (
+            _last_cells(incidence.T, cls.SESSIONS_PER_ITEM),
+            _last_cells(incidence, cls.ITEMS_PER_SESSION),
+        )
         sizes = {"sessions": incidence.shape[0], "by_item": len(by_item.columns), "by_session": len(by_session.columns)}
         model = super().counted(settings, snapshot, **sizes)
         model.sessions_of.fill(by_item)
@@ -119,7 +122,9 @@ class SessionKnn(Popularity):
         pairs, pair = tf.unique(tf.cast(tf.gather(prefixes.row, token), tf.int64) * 2**31 + tf.cast(session, tf.int64))
         rows, session = tf.cast(pairs // 2**31, tf.int32), tf.cast(pairs % 2**31, tf.int32)
         weights = tf.gather(1 / tf.cast(1 + prefixes.position, tf.float32), token)
-        overlap = tf.math.unsorted_segment_sum(weights / tf.cast(tf.gather(prefixes.repeats, token), tf.float32), pair, tf.size(pairs))
+        overlap = tf.math.unsorted_segment_sum(
+            weights / tf.cast(tf.gather(prefixes.repeats, token), tf.float32), pair, tf.size(pairs)
+        )
         nearness = tf.math.unsorted_segment_max(weights, pair, tf.size(pairs))
         # Among equally similar sessions the newer ones vote.
         priority = tf.cast(overlap, tf.float64) + 1e-5 * tf.cast(session, tf.float64) / self.sizes["sessions"]

@@ -17,7 +17,7 @@ from nextclick.models.snapshot import Snapshot
 from nextclick.models.training import Trainer, Watcher, validator
 
 # Catching up takes a few passes over the new sessions, each mixed with old ones so that nothing is forgotten.
-CATCH_UP_PASSES = 2
+CATCH_UP_PASSES = 3
 OLD_PER_NEW = 2.0
 CATCH_UP_RATE = 0.5
 
@@ -55,7 +55,11 @@ def fit(
         return BASELINES[settings.name].counted(settings, snapshot)
 
     sessions, num_items = snapshot.sessions, snapshot.num_items
-    model = Reranked(settings, num_items, len(snapshot.neighbours.columns)) if settings.rerank else Network(settings, num_items)
+    model = (
+        Reranked(settings, num_items, len(snapshot.neighbours.columns))
+        if settings.rerank
+        else Network(settings, num_items)
+    )
     network = network_of(model)
     graph = Hypergraph(snapshot.incidence) if settings.graph_depth else None
     epochs, rate = [np.arange(len(sessions))] * settings.epochs, settings.learning_rate

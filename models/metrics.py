@@ -23,11 +23,15 @@ def means(rank: np.ndarray) -> dict[str, float]:
     return {name: float(gain.mean()) for name, gain in gains(rank).items()}
 
 
-def intervals(values: dict[str, np.ndarray], session: np.ndarray) -> dict[str, tuple[float, float]]:
-    """95% bootstrap intervals of means. A session's examples are not independent, so sessions are resampled whole."""
+def intervals(
+    values: dict[str, np.ndarray], session: np.ndarray, percent: float = 95
+) -> dict[str, tuple[float, float]]:
+    """Bootstrap intervals of means. A session's examples are not independent, so sessions are resampled whole."""
     _, session = np.unique(session, return_inverse=True)
     totals = np.stack([np.bincount(session), *(np.bincount(session, value) for value in values.values())], axis=1)
     random, count = np.random.default_rng(0), len(totals)
-    sums = np.array([np.bincount(random.integers(count, size=count), minlength=count) @ totals for _ in range(RESAMPLES)])
-    low, high = np.percentile(sums[:, 1:] / sums[:, :1], [2.5, 97.5], axis=0)
+    sums = np.array(
+        [np.bincount(random.integers(count, size=count), minlength=count) @ totals for _ in range(RESAMPLES)]
+    )
+    low, high = np.percentile(sums[:, 1:] / sums[:, :1], [50 - percent / 2, 50 + percent / 2], axis=0)
     return {name: (float(a), float(b)) for name, a, b in zip(values, low, high, strict=True)}

@@ -45,7 +45,9 @@ def neighbour_rows(sessions: Sessions, ages: np.ndarray, clicks: np.ndarray, fir
 
     others = ranges(low, widths)
     distance = others - np.repeat(anchors - WINDOW, widths)  # offset by WINDOW, to index `by_distance`
-    cells, cell = np.unique(np.repeat(anchor_rows.astype(np.int64) * num_items, widths) + items[others], return_inverse=True)
+    cells, cell = np.unique(
+        np.repeat(anchor_rows.astype(np.int64) * num_items, widths) + items[others], return_inverse=True
+    )
     rows, columns = np.divmod(cells, num_items)
 
     offsets = np.arange(-WINDOW, WINDOW + 1)

@@ -34,6 +34,13 @@ def _encoder(s: ModelSettings) -> keras.Layer:
     return SetEncoder(s.width, s.max_length, s.first_pool, s.second_pool, s.positions, s.identity_start)
 
 
+def _renumber(negatives: tf.Tensor, targets: tf.Tensor, prefixes: Prefixes) -> tuple[tf.Tensor, tf.Tensor, Prefixes]:
+    """The few items that a batch touches, negatives first, and its targets and prefixes as places among those."""
+    touched, places = tf.unique(tf.concat([negatives, targets, prefixes.clicks], axis=0))
+    _, targets, clicks = tf.split(places, [tf.size(negatives), tf.size(targets), -1])
+    return touched, targets, prefixes._replace(clicks=clicks)
+
+
 class Masses(NamedTuple):
     """A softmax before its division."""
 
@@ -116,14 +123,11 @@ class Network(Recommender):
     ) -> dict[str, tf.Tensor]:
         """BCHRec Eq. 21: each term, and their weighted sum as `total`. `chance` is every item's of being a negative."""
         s = self.settings
-        # From here on an item is a row of the few that this batch touches, with the negatives first.
-        touched, rows = tf.unique(tf.concat([negatives, targets, prefixes.clicks], axis=0))
-        _, targets, clicks = tf.split(rows, [tf.size(negatives), tf.size(targets), -1])
-        prefixes = prefixes._replace(clicks=clicks)
+        touched, targets, prefixes = _renumber(negatives, targets, prefixes)
         plain = tf.gather(self.table.value, touched)
         vectors = self._normalise(tf.gather(self._convolved(graph), touched) if s.graph_depth else plain)
         bias, chance = tf.gather(self.bias.value, touched), tf.gather(chance, negatives)
-        sessions, pointed = self._encode(tf.gather(vectors, clicks), prefixes, training=True)
+        sessions, pointed = self._encode(tf.gather(vectors, prefixes.clicks), prefixes, training=True)
 
         if s.loss == "top1":
             scores = tf.matmul(sessions, tf.gather(vectors, targets), transpose_b=True) + tf.gather(bias, targets)
@@ -139,7 +143,9 @@ class Network(Recommender):
         terms = {"recommendation": main}
         if self.views is not None:
             count = s.view_batch
-            terms |= self.views(sessions[:count], vectors, unit(plain), bias, prefixes.head(count), targets[:count])
+            rows, wanted, few = _renumber(tf.range(tf.size(negatives)), targets[:count], prefixes.head(count))
+            convolved, unconvolved = tf.gather(vectors, rows), unit(tf.gather(plain, rows))
+            terms |= self.views(sessions[:count], convolved, unconvolved, tf.gather(bias, rows), few, wanted)
         if s.l2:
             terms["l2"] = tf.add_n([tf.reduce_sum(tf.square(weight)) for weight in self.trainable_weights])
         weights = {"recommendation": 1.0, "contrast": s.contrast_weight, "divergence": s.divergence_weight, "l2": s.l2}

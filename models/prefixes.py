@@ -73,10 +73,11 @@ class Prefixes(NamedTuple):
         return tf.round(self.sum(1 / tf.cast(self.repeats, tf.float32)))
 
     def head(self, count: int) -> "Prefixes":
-        """The first `count` prefixes, over the same clicks."""
+        """The first `count` prefixes. Clicks are in the order of their first tokens, so theirs come first."""
         lengths = self.lengths[:count]
         end = tf.reduce_sum(lengths)
-        return Prefixes(self.clicks, self.click[:end], self.row[:end], self.position[:end], self.repeats[:end], lengths)
+        clicks = self.clicks[: tf.reduce_max(self.click[:end]) + 1]
+        return Prefixes(clicks, self.click[:end], self.row[:end], self.position[:end], self.repeats[:end], lengths)
 
     def sum(self, tokens: tf.Tensor) -> tf.Tensor:
         """[T, ...] -> [B, ...]"""

@@ -24,7 +24,11 @@ def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
         found = model.candidates(prefixes)
         is_target = found.items == wanted[:, None]
         rows = tf.where(tf.reduce_any(is_target, axis=1))[:, 0]
-        parts = tf.cast(found.of_pair, tf.float16), found.of_prefix, tf.argmax(tf.cast(is_target, tf.int32), 1, tf.int32)
+        parts = (
+            tf.cast(found.of_pair, tf.float16),
+            found.of_prefix,
+            tf.argmax(tf.cast(is_target, tf.int32), 1, tf.int32),
+        )
         return tuple(tf.gather(part, rows) for part in parts)
 
     targets = sample_targets(sessions, MAX_EXAMPLES)
@@ -41,7 +45,9 @@ def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
     return [array[:filled] for array in arrays]
 
 
-def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, examples: list | None = None) -> list[dict[str, float]]:
+def fit_reranker(
+    model: Reranked, sessions: Sessions, watcher: Watcher, examples: list | None = None
+) -> list[dict[str, float]]:
     """A softmax over each example's candidates. With too few examples to check it on, the re-ranker stays as it is."""
     watcher.start("reranker", EPOCHS + 1, resume=False)
     examples, scorer = examples or _examples(model, sessions), model.scorer
@@ -49,6 +55,7 @@ def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, examples
     learned = len(examples[0]) - checked
     watcher.advance(1)
     if learned < BATCH_SIZE:
+        watcher.finish()
         return []
     optimizer = Optimizer(scorer.trainable_weights, {})
 
@@ -80,5 +87,6 @@ def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, examples
             progress.best, lowest = scorer.get_weights(), value
         watcher.advance(1)
         watcher.epoch_done(progress)
+    watcher.finish()
     scorer.set_weights(progress.best)
     return progress.history

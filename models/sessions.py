@@ -63,6 +63,10 @@ class Sessions:
         keep = self.items != UNKNOWN
         return Sessions(self.items[keep], np.bincount(self.owner[keep], minlength=len(self)))
 
+    def within(self, num_items: int) -> "Sessions":
+        """Without the clicks on items that an earlier, smaller catalogue lacks."""
+        return Sessions(np.where(self.items < num_items, self.items, UNKNOWN), self.lengths).known()
+
     def targets(self, min_prefix: int = 1) -> np.ndarray:
         """Where in `items` the clicks are that have at least `min_prefix` clicks before them."""
         return ranges(self.starts + min_prefix, np.maximum(self.lengths - min_prefix, 0))

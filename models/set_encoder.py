@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from nextclick.models.parts import Part, dense, saveable, start_as
+from nextclick.models.parts import Part, dense, normal, saveable, start_as
 from nextclick.models.prefixes import Prefixes
 from nextclick.models.transformer import ReversePositions
 
@@ -47,9 +47,9 @@ class SetEncoder(Part):
         super().__init__(**kwargs)
         self.second_pool = second_pool
         self.positions = ReversePositions(width, max_length, identity_start) if positions else None
-        self.element = dense(width, width, start_as("glorot_uniform", identity_start), "relu")
+        self.element = dense(width, width, start_as(normal(0.01), identity_start), "relu")
         self.pool = SetPool(first_pool, width)
-        self.whole = dense(width, width, start_as("glorot_uniform", identity_start), "relu")
+        self.whole = dense(width, width, start_as(normal(0.01), identity_start), "relu")
         self.output_map = dense(width, width, start_as("identity", identity_start))
 
     def call(self, clicks: tf.Tensor, prefixes: Prefixes) -> tf.Tensor:

@@ -42,4 +42,6 @@ class Snapshot:
         """A random share of the sessions. With the same seed, a later snapshot keeps the same old ones."""
         if share == 1:
             return self
-        return Snapshot(self.sessions.take(np.random.default_rng(seed).random(len(self.sessions)) < share), self.num_items)
+        return Snapshot(
+            self.sessions.take(np.random.default_rng(seed).random(len(self.sessions)) < share), self.num_items
+        )

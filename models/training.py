@@ -46,6 +46,9 @@ class Watcher:
     def epoch_done(self, progress: Progress) -> None:
         pass
 
+    def finish(self) -> None:
+        pass
+
 
 def learning_rate(peak: float, done: float) -> float:
     """A short warm-up, then a cosine down to zero, by the share of training that is `done`."""
@@ -100,7 +103,9 @@ class Trainer:
         s = self.settings = network.settings
         self.clicks = np.bincount(sessions.items, minlength=network.num_items)
         self.optimizer = network.make_optimizer()
-        self.batch_size = min(s.batch_size, max(MIN_BATCH_SIZE, len(self._targets(np.arange(len(sessions)))) // MIN_BATCHES))
+        self.batch_size = min(
+            s.batch_size, max(MIN_BATCH_SIZE, len(self._targets(np.arange(len(sessions)))) // MIN_BATCHES)
+        )
         self.items, self.chance = tf.constant(sessions.items), tf.constant(self._sampler(None).chance, tf.float32)
         spec = [INTEGERS] * 4 + [tf.TensorSpec([None]), tf.TensorSpec([])]
         self._step = tf.function(self._untraced_step, input_signature=spec, autograph=False)
@@ -117,7 +122,13 @@ class Trainer:
         return ranges(starts + 1, lengths - 1) if self.settings.every_prefix else starts + lengths - 1
 
     def _untraced_step(
-        self, items: tf.Tensor, ends: tf.Tensor, lengths: tf.Tensor, negatives: tf.Tensor, chance: tf.Tensor, rate: tf.Tensor
+        self,
+        items: tf.Tensor,
+        ends: tf.Tensor,
+        lengths: tf.Tensor,
+        negatives: tf.Tensor,
+        chance: tf.Tensor,
+        rate: tf.Tensor,
     ) -> dict[str, tf.Tensor]:
         prefixes = Prefixes.before(items, ends, tf.minimum(lengths, self.settings.max_length))
         with tf.GradientTape() as tape:
@@ -163,6 +174,7 @@ class Trainer:
                 progress.best = progress.variables[: len(network.trainable_weights)]
             self.watcher.epoch_done(progress)
 
+        self.watcher.finish()
         for weight, value in zip(network.trainable_weights, progress.best, strict=True):
             weight.assign(value)
         network.store_catalogue(self.graph)

@@ -62,7 +62,14 @@ class TransformerEncoder(Part):
     """BCHRec Eq. 7 and 11: the sum of every block's output at the last click."""
 
     def __init__(
-        self, width: int, max_length: int, heads: int, depth: int, positions: bool, identity_start: bool, **kwargs: object
+        self,
+        width: int,
+        max_length: int,
+        heads: int,
+        depth: int,
+        positions: bool,
+        identity_start: bool,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.positions = ReversePositions(width, max_length, identity_start) if positions else None
