@@ -80,7 +80,7 @@ def score_file(
     beam_settings: BeamSettings,
     output: Path,
 ) -> tuple[int, Account]:
-    """Writes a row for each session and rank, and returns the number of sessions. `output` appears whole or not at all."""
+    """Writes a row for each session and rank, whole or not at all, and returns the number of sessions."""
     output.parent.mkdir(parents=True, exist_ok=True)
     is_csv, sessions = output.suffix.lower() == ".csv", 0
     with TemporaryDirectory(dir=output.parent, prefix=".") as folder, Jobs(beam_settings, Path(folder)) as jobs:

@@ -18,10 +18,10 @@ from nextclick.components.settings import BeamSettings
 from nextclick.serving.errors import UserError
 
 # Named, because Beam's default local runner tries to download one.
-LOCAL = [
-    "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner",
-    f"--direct_num_workers={min(os.cpu_count() or 1, 8)}",
-]
+LOCAL = "--runner=FnApiRunner"
+THREADS = ["--direct_running_mode=multi_threading", f"--direct_num_workers={min(os.cpu_count() or 1, 8)}"]
+# Beam does not know Dask's runner by name, and that runner would give 128 of our large elements to one task.
+DASK = ["--runner=apache_beam.runners.dask.dask_runner.DaskRunner", "--dask_partition_size=1"]
 
 
 class Scratch:
@@ -62,8 +62,11 @@ class Jobs:
     """Beam jobs that hand each other files. Workers write the stage's TFRecords into `scratch`; they move to `out`."""
 
     def __init__(self, settings: BeamSettings, out: Path) -> None:
-        names_runner = any(option.startswith("--runner") for option in settings.options)
-        self.flags, self.out = [*([] if names_runner else LOCAL), *settings.options], out
+        # Of two values for one option the later counts, so the user's come last.
+        given = [
+            flag for option in settings.options for flag in (DASK if option == "--runner=DaskRunner" else [option])
+        ]
+        self.flags, self.out = [LOCAL, *THREADS, *given], out
         self.block_bytes = settings.block_bytes
         shared = PipelineOptions(self.flags).view_as(GoogleCloudOptions).temp_location
         self.scratch = Scratch(FileSystems.join(shared or str(out), f"scratch-{uuid.uuid4().hex}"))
@@ -91,7 +94,10 @@ class Jobs:
         self, name: str, elements: list[Any], *steps: Callable[[Any], Iterable[Any] | None] | beam.PTransform
     ) -> None:
         """A function among `steps` takes one element and gives any number of them."""
-        pipeline = beam.Pipeline(options=PipelineOptions(self.flags))
+        try:
+            pipeline = beam.Pipeline(options=PipelineOptions(self.flags))
+        except ValueError as error:
+            raise UserError(f"Beam refuses its options: {error}") from error
         flow = pipeline | f"{name}/start" >> beam.Create(elements)
         for number, step in enumerate(steps):
             transform = step if isinstance(step, beam.PTransform) else beam.FlatMap(_guarded, step, self.scratch)

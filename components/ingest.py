@@ -101,7 +101,8 @@ def _nothing_left(account: Account) -> UserError:
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in account.dropped.items())
     return UserError(
         f"Nothing is left to learn from after filtering {account.read:,} rows ({reasons}). A session needs two clicks "
-        "on items that are not rare: check the columns and data.event_types, lower data.min_item_clicks, or use a longer log."
+        "on items that are not rare: check the columns and data.event_types, lower data.min_item_clicks, or use a "
+        "longer log."
     )
 
 

@@ -44,8 +44,9 @@ class _Steps:
     by_visitor: bool
     handle: Handler
 
-    def cut(self, source: Source) -> Iterator[tuple[Source, Block]]:
-        return ((source, block) for block in source.blocks(self.block_bytes))
+    def cut(self, source: Source | None) -> Iterator[tuple[Source, Block]]:
+        if source is not None:
+            yield from ((source, block) for block in source.blocks(self.block_bytes))
 
     def parse(self, work: tuple[Source, Block]) -> list[tuple[int, pa.Table]]:
         source, block = work
@@ -74,7 +75,9 @@ def read_logs(
         size = sum(log.size * (COMPRESSION if is_gzip(log.path) or log.path.endswith("parquet") else 1) for log in logs)
         shards = min(max(1, math.ceil(size / (BLOCKS_PER_SHARD * block_bytes))), MAX_SHARDS)
         steps = _Steps(name, jobs.scratch, block_bytes, shards, sources[0].traits[0] == "user", handle)
-        jobs.run(name, sources, steps.cut, beam.Reshuffle(), steps.parse, beam.GroupByKey(), steps.gather)
+        # Dask's runner keeps as many tasks as there are first elements, so one large file is padded with empty ones.
+        first = [*sources, *[None] * (shards - len(sources))]
+        jobs.run(name, first, steps.cut, beam.Reshuffle(), steps.parse, beam.GroupByKey(), steps.gather)
     account = Account.total(jobs.scratch.each(f"{name}-account"))
     if account.read == account.dropped.get("empty row", 0):
         raise UserError(f"{', '.join(paths[:3])} is empty: it holds no clicks. Check that the export finished.")

@@ -1,4 +1,4 @@
-"""The TFRecords of prepared data. A record is a `tf.train.Example` that holds a block of rows, a serialised tensor a feature."""
+"""The TFRecords of prepared data. Each `tf.train.Example` is a block of rows, with a serialised tensor a feature."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields

@@ -16,7 +16,7 @@ def _learning_curves(history: list[dict[str, float]]) -> str:
         for name in names:
             panel.plot([row["epoch"] for row in history], [row[name] for row in history], "o-", label=name)
         panel.set(title=title, xlabel="Epoch")
-        panel.xaxis.get_major_locator().set_params(integer=True)
+        panel.locator_params("x", integer=True)
         if len(names) > 1:
             panel.legend(frameon=False)
     return charts.inline(figure)

@@ -22,7 +22,7 @@ def moments(block: SessionBlock) -> np.ndarray:
 
 
 def sample(moments: np.ndarray) -> np.ndarray:
-    """At most SAMPLE of them. The choice goes by a hash, so the sample of shards' samples is the sample of the whole."""
+    """At most SAMPLE of them. They are chosen by a hash, so sampling the shards' samples samples the whole."""
     if len(moments) <= SAMPLE:
         return moments
     mixed = moments["row"].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)

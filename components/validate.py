@@ -45,17 +45,18 @@ def _drift(tfdv: Any, statistics: Any, previous: Any, schema: Any) -> Iterator[s
                 tfdv.get_feature_stats(s.datasets[0], tfdv.FeaturePath([name])) for s in (previous, statistics)
             )
             if name in ADVICE:
-                yield f"{ADVICE[name][0]} went from {before.num_stats.mean:.2f} to {now.num_stats.mean:.2f}. {ADVICE[name][1]}"
+                what, advice = ADVICE[name]
+                yield f"{what} went from {before.num_stats.mean:.2f} to {now.num_stats.mean:.2f}. {advice}"
             else:
                 was, top = (s.string_stats.top_values[0].value for s in (before, now))
                 yield (
-                    f"One item's share of all clicks moved by over {MAX_ITEM_SHIFT:.0%}; the most clicked was {was!r} and is "
-                    f"{top!r}. Unless that is a campaign, check for a placeholder id or a crawler."
+                    f"One item's share of all clicks moved by over {MAX_ITEM_SHIFT:.0%}; the most clicked was {was!r} "
+                    f"and is {top!r}. Unless that is a campaign, check for a placeholder id or a crawler."
                 )
 
 
 def validate(ingested: Path, live: Release | None, out: Path) -> None:
-    """Findings are shown and go into the report. They stop nothing: whether the model is good is the gate's question."""
+    """Findings go into the report. They stop nothing: whether the model is good is the gate's question."""
     if find_spec("tensorflow_data_validation") is None:
         Validated(
             findings=["The data were not validated: that needs TFDV, from `nextclick[tfx]`."], compared=False

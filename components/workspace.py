@@ -58,7 +58,7 @@ class Workspace:
         return [Release(export, kept, Lineage.read(kept)) for export, kept in pairs if (kept / Lineage.file).exists()]
 
     def output(self, stage: str, key: str, make: Callable[[Path], None], resumes: bool) -> tuple[Path, bool]:
-        """The stage's folder for `key`, and whether it was there already. If it `resumes`, `make` gets its own leftovers."""
+        """The stage's folder for `key`, and whether it was there already. One that `resumes` keeps its leftovers."""
         done = self.work / stage / key
         reused, partial = done.exists(), done.with_suffix(".partial")
         if not reused:

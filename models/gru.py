@@ -1,6 +1,7 @@
 """The GRU retrieval baseline. The only module that imports TensorFlow Recommenders."""
 
-import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 import keras
@@ -10,12 +11,18 @@ from nextclick.models.parts import Part, saveable
 from nextclick.models.prefixes import Prefixes
 
 
-def recommenders() -> ModuleType:
-    """TensorFlow Recommenders, which imports only when `tf.keras` is Keras 2. It then works beside Keras 3."""
-    os.environ["TF_USE_LEGACY_KERAS"] = "1"
-    import tensorflow_recommenders
+@contextmanager
+def recommenders() -> Iterator[ModuleType]:
+    """TensorFlow Recommenders, which needs `tf.keras` to be Keras 2. It is so only within this block."""
+    import tf_keras
 
-    return tensorflow_recommenders
+    usual, tf.keras = tf.keras, tf_keras
+    try:
+        import tensorflow_recommenders
+
+        yield tensorflow_recommenders
+    finally:
+        tf.keras = usual
 
 
 @saveable
@@ -43,7 +50,7 @@ def retrieval_loss(sessions: tf.Tensor, candidates: tf.Tensor, ids: tf.Tensor, s
     """TFRS's retrieval task: a softmax over the batch's targets, corrected for how often each occurs in it."""
     _, which, counts = tf.unique_with_counts(ids)
     size = tf.cast(tf.size(ids), tf.float32)
-    with tf.init_scope():
-        task = recommenders().tasks.Retrieval(temperature=1 / scale, remove_accidental_hits=True)
     share = tf.cast(tf.gather(counts, which), tf.float32) / size
-    return task(sessions, candidates, candidate_sampling_probability=share, candidate_ids=ids) / size
+    with recommenders() as tfrs:
+        task = tfrs.tasks.Retrieval(temperature=1 / scale, remove_accidental_hits=True)
+        return task(sessions, candidates, candidate_sampling_probability=share, candidate_ids=ids) / size

@@ -67,8 +67,11 @@ class Network(Recommender):
         self.pointer = Pointer(s.width, s.max_length, s.scale) if s.pointer else None
         has_views = s.contrast_weight or s.divergence_weight
         self.views = CrossViewLosses(s.graph_depth, s.scale, s.epsilon, s.perturbation) if has_views else None
-        # TOP1 is defined on raw dot products; everything else scores by cosine.
-        self._normalise, self._scale = (tf.identity, 1.0) if s.loss == "top1" else (unit, s.scale)
+        self._scale = 1.0 if s.loss == "top1" else s.scale
+
+    def _normalise(self, vectors: tf.Tensor) -> tf.Tensor:
+        """TOP1 is defined on raw dot products; everything else scores by cosine."""
+        return tf.identity(vectors) if self.settings.loss == "top1" else unit(vectors)
 
     def _convolved(self, graph: Hypergraph | None) -> tf.Tensor:
         if not self.settings.graph_depth:
@@ -81,9 +84,9 @@ class Network(Recommender):
 
     def adopt(self, other: "Network", old_rows: np.ndarray) -> None:
         """Takes over what `other` has learned. Item i was its item `old_rows[i]`, or is new if that is negative."""
-        for mine, theirs in ((self.encoder, other.encoder), (self.pointer, other.pointer)):
-            if mine is not None:
-                mine.set_weights(theirs.get_weights())
+        self.encoder.set_weights(other.encoder.get_weights())
+        if self.pointer and other.pointer:
+            self.pointer.set_weights(other.pointer.get_weights())
         kept = old_rows >= 0
         for mine, theirs in ((self.table, other.table), (self.bias, other.bias)):
             values = mine.numpy()

@@ -18,12 +18,13 @@ from nextclick.models.settings import ModelSettings
 from nextclick.models.sparse_rows import SparseRows
 
 CANDIDATES = 128
-READINGS = 3  # of the prefix: its last click, its clicks weighted by recency, and all alike
+READINGS = 4  # of the prefix: its last click, its clicks weighted by recency, all alike, and the click before the last
 FACTS = 8
-NEIGHBOUR_BOOST = 0.5
+NEIGHBOUR_BOOST = 0.2
 PAIR_FEATURES = 3 + FACTS + 6 + READINGS * (len(TABLES) + 1 + 2)
-PREFIX_FEATURES = 6 + FACTS
+PREFIX_FEATURES = 8 + FACTS
 HIDDEN = (64, 32)
+SPREAD = 0.7
 
 
 def item_facts(sessions: Sessions, num_items: int) -> np.ndarray:
@@ -57,12 +58,23 @@ class CandidateScorer(Part):
         self.of_pair = self.add_weight((PAIR_FEATURES, HIDDEN[0]), "glorot_uniform", name="of_pair")
         self.of_prefix = dense(PREFIX_FEATURES, HIDDEN[0], "glorot_uniform")
         self.hidden = dense(*HIDDEN, "glorot_uniform", "relu")
+        self.means = constant(self, "means", (PAIR_FEATURES,))
+        self.scales = constant(self, "scales", (PAIR_FEATURES,))
         self.correction = self.table("correction", HIDDEN[1], 1)
+
+    def standardise(self, sample: np.ndarray) -> None:
+        """Measures the features once, before the first training, which they then enter at about the same size."""
+        if not self.scales.numpy().any():
+            rows = sample.reshape(-1, PAIR_FEATURES).astype(np.float32)
+            self.means.assign(rows.mean(axis=0))
+            self.scales.assign(SPREAD / (rows.std(axis=0) + 0.1))
 
     def call(self, of_pair: tf.Tensor, of_prefix: tf.Tensor) -> tf.Tensor:
         rows, count = tf.shape(of_pair)[0], tf.shape(of_pair)[1]
-        first = tf.reshape(tf.reshape(of_pair, [-1, PAIR_FEATURES]) @ self.of_pair, [rows, count, HIDDEN[0]])
-        first = tf.reshape(tf.nn.relu(first + self.of_prefix(of_prefix)[:, None]), [-1, HIDDEN[0]])
+        weights = self.of_pair * self.scales[:, None]  # cheaper than scaling every candidate
+        shift = self.of_prefix(of_prefix) - self.means[None] @ weights
+        first = tf.reshape(tf.reshape(of_pair, [-1, PAIR_FEATURES]) @ weights, [rows, count, HIDDEN[0]])
+        first = tf.reshape(tf.nn.relu(first + shift[:, None]), [-1, HIDDEN[0]])
         return 3 * of_pair[..., 0] + tf.reshape(self.hidden(first) @ self.correction, [rows, count])
 
 
@@ -91,9 +103,11 @@ class Reranked(Recommender):
         size, count, items = prefixes.size, min(CANDIDATES, self.num_items), prefixes.items
         position, lengths = tf.cast(prefixes.position, tf.float32), tf.cast(prefixes.lengths, tf.float32)
         is_last, token_lengths = tf.cast(prefixes.position == 0, tf.float32), tf.gather(lengths, prefixes.row)
-        readings = tf.stack([is_last, 0.7**position, 1 / token_lengths], axis=1)  # [T, READINGS]
+        is_second = tf.cast(prefixes.position == 1, tf.float32)
+        readings = tf.stack([is_last, 0.7**position, 1 / token_lengths, is_second], axis=1)  # [T, READINGS]
 
         masses = self.network.masses(prefixes)
+        highest = tf.reduce_max(masses.catalogue, axis=1)
         token, neighbour, cell = self.neighbours(items)
         link_row, links = tf.gather(prefixes.row, token), self.neighbours.values(cell)
         pull = NEIGHBOUR_BOOST * tf.gather(masses.total, prefixes.row) * (0.2 * readings[:, 1] + readings[:, 2])
@@ -115,7 +129,7 @@ class Reranked(Recommender):
             return tf.where(tf.gather(keys, found) == wanted, found, -1)
 
         own = [masses.pointed / tf.gather(masses.total, prefixes.row), *tf.unstack(readings, axis=1)]
-        own += [tf.cast(prefixes.position == 1, tf.float32), tf.cast(position == token_lengths - 1, tf.float32)]
+        own += [tf.cast(position == token_lengths - 1, tf.float32)]
         own = tf.stack([*own, tf.ones_like(position)], axis=1)
         own = tf.math.unsorted_segment_sum(own, slots(prefixes.row, items), size * count)
 
@@ -150,6 +164,8 @@ class Reranked(Recommender):
             prefixes.sum(twice),
             prefixes.sum(masses.pointed) / masses.total,
             tf.math.log(masses.total) / 3 - 4,
+            tf.math.log(highest / masses.total) / 3,
+            tf.math.unsorted_segment_max(masses.pointed, prefixes.row, size) / masses.total,
             tf.norm(prefixes.mean(tf.gather(self.network.catalogue.value, items)), axis=1),
         ]
         return Candidates(

@@ -14,7 +14,8 @@ from nextclick.models.training import Progress, Watcher, learning_rate, map_exam
 
 MAX_EXAMPLES = 80_000  # at 13 kB each
 CHECK_SHARE, MAX_CHECKED = 0.15, 2048  # the newest examples choose the epoch, and may choose no training at all
-EPOCHS, BATCH_SIZE, LEARNING_RATE = 8, 128, 4e-3
+NOISE = 0.02  # of their loss; within it the later epoch wins, since its learning rate has settled further
+EPOCHS, BATCH_SIZE, LEARNING_RATE = 8, 128, 6e-3
 
 
 def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
@@ -32,7 +33,7 @@ def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
         return tuple(tf.gather(part, rows) for part in parts)
 
     targets = sample_targets(sessions, MAX_EXAMPLES)
-    arrays = [
+    arrays: list[np.ndarray] = [
         np.empty((len(targets), min(CANDIDATES, model.num_items), PAIR_FEATURES), np.float16),
         np.empty((len(targets), PREFIX_FEATURES), np.float32),
         np.empty(len(targets), np.int32),
@@ -57,6 +58,7 @@ def fit_reranker(
     if learned < BATCH_SIZE:
         watcher.finish()
         return []
+    scorer.standardise(examples[0][:2000])
     optimizer = Optimizer(scorer.trainable_weights, {})
 
     def loss(of_pair: tf.Tensor, of_prefix: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -83,8 +85,8 @@ def fit_reranker(
         speed, value = learned / (time.perf_counter() - started), check()
         losses = {"loss/reranker": math.fsum(values) / steps, "loss/reranker_unseen": value}
         progress.history.append({"epoch": epoch + 1, "examples_per_second": speed, **losses})
-        if value < lowest:
-            progress.best, lowest = scorer.get_weights(), value
+        if value < lowest + NOISE:
+            progress.best, lowest = scorer.get_weights(), min(value, lowest)
         watcher.advance(1)
         watcher.epoch_done(progress)
     watcher.finish()

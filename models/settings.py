@@ -97,11 +97,14 @@ _DSETREC = {"encoder": "set", "positions": False, "shuffle": "sessions"}
 
 MODELS: dict[str, dict[str, Any]] = {
     "hybrid": {"pointer": True, "rerank": True},
-    "bchrec": _BCHREC | {"batch_size": 2048, "learning_rate": 1e-2, "dropout": 0.2, "scale": 12.0, "epochs": 4},
+    "bchrec": _BCHREC
+    | {"batch_size": 2048, "graph_depth": 1, "dropout": 0.25, "scale": 14.0, "epochs": 4}
+    # Only `view_batch` of a batch's sessions form the session view; these give each the paper's weight.
+    | {"contrast_weight": 0.0005, "divergence_weight": 0.00025},
     "bchrec-paper": _BCHREC
     | _PUBLISHED
     | {"negatives": 0, "batch_size": 100, "scale": 12.0, "item_bias": False, "l2": 1e-5, "epochs": 30},
-    "dsetrec": _DSETREC,
+    "dsetrec": _DSETREC | {"scale": 15.0, "dropout": 0.25, "learning_rate": 3e-3, "epochs": 5},
     "dsetrec-paper": _DSETREC | _PUBLISHED | {"loss": "top1", "width": 256, "batch_size": 512, "epochs": 30},
     "gru": {"encoder": "gru", "item_bias": False, "max_length": 20},
     **{name: {} for name in COUNTED},

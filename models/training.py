@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -50,6 +51,22 @@ class Watcher:
         pass
 
 
+def reproducible(function: Callable[..., Any], inputs: list[tf.TensorSpec]) -> Callable[..., Any]:
+    """Traces `function`, to be run one op at a time; each op still uses every core.
+
+    Left to itself TensorFlow adds three or more tensors in whichever order they become free, and then no seed
+    reproduces. A GPU's sums are not reproducible anyway, and need the default executor.
+    """
+    traced = tf.function(function, input_signature=inputs, autograph=False)
+    executor = None if tf.config.list_logical_devices("GPU") else "SINGLE_THREADED_EXECUTOR"
+
+    def run(*arguments: object) -> Any:
+        with tf.experimental.function_executor_type(executor):
+            return traced(*arguments)
+
+    return run
+
+
 def learning_rate(peak: float, done: float) -> float:
     """A short warm-up, then a cosine down to zero, by the share of training that is `done`."""
     return peak * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
@@ -66,10 +83,11 @@ def map_examples(
     """Traces `function(prefixes, next items)`, to be run over targets of `sessions` in batches of bounded memory."""
     items, size = tf.constant(sessions.items), scoring_batch(model.num_items)
 
-    @tf.function(input_signature=[INTEGERS] * 3, autograph=False)
-    def traced(items: tf.Tensor, ends: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def on_batch(items: tf.Tensor, ends: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, ...]:
         prefixes = Prefixes.before(items, ends, tf.minimum(lengths, model.settings.max_length))
         return function(prefixes, tf.gather(items, ends))
+
+    traced = reproducible(on_batch, [INTEGERS] * 3)
 
     def run(targets: np.ndarray) -> Iterator[list[np.ndarray]]:
         for start in range(0, len(targets), size):
@@ -108,7 +126,7 @@ class Trainer:
         )
         self.items, self.chance = tf.constant(sessions.items), tf.constant(self._sampler(None).chance, tf.float32)
         spec = [INTEGERS] * 4 + [tf.TensorSpec([None]), tf.TensorSpec([])]
-        self._step = tf.function(self._untraced_step, input_signature=spec, autograph=False)
+        self._step = reproducible(self._untraced_step, spec)
 
     def _sampler(self, random: np.random.Generator | None) -> NegativeSampler:
         s = self.settings

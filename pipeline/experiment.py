@@ -24,8 +24,8 @@ SLICES = ("short session (up to 5 clicks)", "long session", "repeat target", "ne
 class Group(Settings):
     """One plot: named `variants` of `base`, as points, or each value of the one setting in `vary`, as a line."""
 
-    base: dict[str, Any] = {}
-    variants: dict[str, dict[str, Any]] = {}
+    base: dict[str, Any] = Field({})
+    variants: dict[str, dict[str, Any]] = Field({})
     vary: dict[str, list[Any]] = Field({}, max_length=1)
 
     @property

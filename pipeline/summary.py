@@ -38,7 +38,8 @@ def lines(stage: str, folder: Path, workspace: Workspace) -> Iterator[str]:
         result = Evaluated.read(folder)
         for part, scores in (("held-out", result.holdout), ("test", result.test)):
             if scores:
-                yield f"On {scores.examples:,} {part} examples ({scores.unknown_targets:.1f}% unknown), {scores.describes}:"
+                unknown = f"{scores.unknown_targets:.1f}% unknown"
+                yield f"On {scores.examples:,} {part} examples ({unknown}), {scores.describes}:"
                 yield from _table(result.model, scores)
         yield from result.gate.reasons if not result.holdout else ()
         yield f"Report: {workspace.report / PAGE}"

@@ -18,13 +18,14 @@ def _version(spec: Any) -> int | None:
 
 
 def _handler(request_type: Any, answer: Callable[[Any], Awaitable[Any]]) -> grpc.RpcMethodHandler:
-    async def handle(data: bytes, context: grpc.aio.ServicerContext) -> bytes:
+    async def handle(data: bytes, context: grpc.aio.ServicerContext) -> bytes | None:
         try:
             return (await answer(request_type.FromString(data))).SerializeToString()
         except DecodeError:
             await context.abort(grpc.StatusCode.INTERNAL, "Error parsing request")
         except Refusal as refusal:
             await context.abort(refusal.code, str(refusal))
+        return None
 
     return grpc.unary_unary_rpc_method_handler(handle)
 

@@ -23,7 +23,7 @@ class Loader:
         self._swapped = False
 
     def poll(self) -> None:
-        """The new version is loaded and warmed up before the old one goes. One that fails is tried again if it changes."""
+        """A new version is warmed up before the old one goes. One that fails is tried again if it changes."""
         if self._swapped:  # a poll later, when the old version's last requests are done
             self._swapped = False
             gc.collect()

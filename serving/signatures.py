@@ -1,6 +1,6 @@
 """A model with the shop's own ids around it: what is exported, evaluated and served.
 
-Nothing here asserts, because one failing request would fail its whole batch. It clamps, and skips what it does not know.
+Nothing here asserts, because one failing request would fail its whole batch. It clamps, and skips unknown ids.
 """
 
 import inspect

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import SupportsInt
 
 from pydantic import BaseModel
 
@@ -40,7 +41,7 @@ class Account(BaseModel):
     def broken(self) -> int:
         return sum(self.dropped.get(reason, 0) for reason in BROKEN)
 
-    def drop(self, reason: str, count: int) -> None:
+    def drop(self, reason: str, count: SupportsInt) -> None:
         if count:
             self.dropped[reason] = self.dropped.get(reason, 0) + int(count)
 

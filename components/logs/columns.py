@@ -80,7 +80,8 @@ def choose(path: str, names: list[str], settings: DataSettings, kind_of: Callabl
     item = find("item")
     if item is None:
         raise UserError(
-            f"{path} has no column with a usual name for the item. Name it with --item-column, or use --format sessions for a session a line. {listing}"
+            f"{path} has no column with a usual name for the item. Name it with --item-column, or use "
+            f"--format sessions for a session a line. {listing}"
         )
     session = None if settings.user_column and not settings.session_column else find("session")
     user = None if session else find("user")

@@ -172,7 +172,7 @@ class JsonLines:
                     SELECT line, json_extract_string(text, $names) AS whole, {event} AS event
                     FROM given WHERE {is_object})"""
             parameters = {"names": [*map(pointer, names)]} | ({"list": pointer(self.nested)} if self.nested else {})
-            table = pa.table(connection.execute(query, parameters).arrow())
+            table = connection.sql(query, params=parameters).to_arrow_table()
         columns = [pc.list_element(table["part" if name in self.inner else "whole"], i) for i, name in enumerate(names)]
         return [column.combine_chunks() for column in columns], table["line"].to_numpy()
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextclick.components.logs import columns, times
-from nextclick.components.logs.account import BAD_ID, BAD_ORDER, BAD_TIME, Account
+from nextclick.components.logs.account import BAD_ID, BAD_ORDER, BAD_TIME, EXAMPLES, Account
 from nextclick.components.logs.columns import Columns
 from nextclick.components.logs.files import Block
 from nextclick.components.logs.formats import HEAD_BYTES, Format, open_format
@@ -100,8 +100,9 @@ class Log:
             rows = np.flatnonzero(mask & keep)
             keep[rows] = False
             account.drop(reason, len(rows))
-            for row in rows[:5] if shown is not None else ():
-                account.show(path, int(lines[row]), reason, shown[row].as_py())
+            if shown is not None:
+                for row in rows[:EXAMPLES]:
+                    account.show(path, int(lines[row]), reason, shown[row].as_py())
 
         no_item = _mask(pc.equal(item, ""))
         drop("empty row", no_item & _mask(pc.equal(key, "")))

@@ -13,7 +13,7 @@ _TIMES = [
     f"{joint}{clock}{zone}"
     for joint in (" ", "T", ", ")
     for clock in ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%I:%M:%S.%f %p", "%H.%M.%S")
-    for zone in ("", "%z", " %z", " %Z")
+    for zone in ("", "%z", " %z", "Z", " UTC", " GMT")
 ] + [""]
 _DATES = {
     "year-first": ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"],
