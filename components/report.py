@@ -25,7 +25,7 @@ def _learning_curves(history: list[dict[str, float]]) -> str:
 def write_report(ingested: Path, validated: Path, evaluated: Path) -> None:
     result = Evaluated.read(evaluated)
     history = result.training.history.get("fit")
-    loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"n": "{:,}".format, "pc": "{:.2f}".format}
     page = environment.get_template("report.html").render(

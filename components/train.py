@@ -57,15 +57,15 @@ def train(ingested: Path, counted: Path, settings: ModelSettings, live: Release 
     held_out = summary.parts["validation"].sessions + summary.parts["holdout"].sessions
     warm, seconds = start is not None, -time.perf_counter()
     try:
-        model = fitting.fit(settings, snapshot, validation, monitor, start)
+        fitted = fitting.fit(settings, snapshot, validation, monitor, start)
+        model = fitted.model
         seconds += time.perf_counter()
         if summary.parts["holdout"].sessions:
             export_model(model, snapshot, ids, summary.period, out / MEASURED)
         if held_out:
-            del start
             snapshot, ids = read_snapshot(ingested, counted, "all")
             seconds -= time.perf_counter()
-            model = fitting.update(model, snapshot, held_out, monitor)
+            model = fitting.update(fitted, snapshot, held_out, monitor)
             seconds += time.perf_counter()
     except FloatingPointError as error:
         raise UserError(str(error)) from error

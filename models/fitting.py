@@ -14,7 +14,7 @@ from nextclick.models.reranker_training import fit_reranker
 from nextclick.models.sessions import Sessions
 from nextclick.models.settings import ModelSettings
 from nextclick.models.snapshot import Snapshot
-from nextclick.models.training import Trainer, Watcher, validator
+from nextclick.models.training import Trainer, Watcher, best_epoch, validator
 
 # Catching up takes a few passes over the new sessions, each mixed with old ones so that nothing is forgotten.
 CATCH_UP_PASSES = 3
@@ -40,26 +40,28 @@ def _catch_up_epochs(total: int, new: int, seed: int) -> list[np.ndarray]:
     return [np.concatenate([random.permutation(old)[:replayed], np.arange(old, total)]) for _ in range(CATCH_UP_PASSES)]
 
 
-def fit(
+class Fitted(NamedTuple):
+    model: Recommender
+    epochs: int | None  # from scratch, as early stopping chose them; None after a warm start
+
+
+def _first_stage(
     settings: ModelSettings,
     snapshot: Snapshot,
     validation: Sessions,
     watcher: Watcher,
+    phase: str,
     start: Start | None = None,
-    phase: str = "fit",
-) -> Recommender:
-    """`validation`, which may be empty, stops the training early and is what the re-ranker learns on."""
+    stop_after: int | None = None,
+) -> Fitted:
+    """Everything but the re-ranker's own weights."""
     keras.utils.set_random_seed(settings.seed)
     snapshot = snapshot.thinned(settings.train_share, settings.seed)
     if not settings.learns:
-        return BASELINES[settings.name].counted(settings, snapshot)
+        return Fitted(BASELINES[settings.name].counted(settings, snapshot), None)
 
-    sessions, num_items = snapshot.sessions, snapshot.num_items
-    model = (
-        Reranked(settings, num_items, len(snapshot.neighbours.columns))
-        if settings.rerank
-        else Network(settings, num_items)
-    )
+    sessions, items = snapshot.sessions, snapshot.num_items
+    model = Reranked(settings, items, len(snapshot.neighbours.columns)) if settings.rerank else Network(settings, items)
     network = network_of(model)
     graph = Hypergraph(snapshot.incidence) if settings.graph_depth else None
     epochs, rate = [np.arange(len(sessions))] * settings.epochs, settings.learning_rate
@@ -67,19 +69,36 @@ def fit(
         network.adopt(network_of(start.model), start.old_rows)
         new = min(round(start.new_sessions * settings.train_share), len(sessions))
         epochs, rate = _catch_up_epochs(len(sessions), new, settings.seed), rate * CATCH_UP_RATE
-    Trainer(network, sessions, graph, watcher).fit(phase, epochs, rate, validator(network, validation))
-
-    if isinstance(model, Reranked):
+    trainer = Trainer(network, sessions, graph, watcher)
+    history = trainer.fit(phase, epochs, rate, validator(network, validation), stop_after)
+    if settings.rerank:
         model.count(sessions, snapshot.neighbours, graph or Hypergraph(snapshot.incidence))
+    return Fitted(model, None if start else best_epoch(history))
+
+
+def fit(
+    settings: ModelSettings, snapshot: Snapshot, validation: Sessions, watcher: Watcher, start: Start | None = None
+) -> Fitted:
+    """`validation`, which may be empty, stops the training early and is what the re-ranker learns on."""
+    fitted = _first_stage(settings, snapshot, validation, watcher, "fit", start)
+    if settings.rerank:
         if start:
-            model.scorer.set_weights(start.model.scorer.get_weights())
-        if len(validation):
-            fit_reranker(model, validation, watcher)
+            fitted.model.scorer.set_weights(start.model.scorer.get_weights())
+        fit_reranker(fitted.model, validation, watcher)
+    return fitted
+
+
+def update(fitted: Fitted, snapshot: Snapshot, new_sessions: int, watcher: Watcher) -> Recommender:
+    """Brings a model up to a later snapshot, whose catalogue begins with the model's own.
+
+    Catching up is quick, and leaves a network leaning toward the newest clicks, which by itself does it good. But a
+    re-ranker has learned how far to trust a network that was made in one way, so under it the network is made in that
+    way again: from scratch, if it was before.
+    """
+    old, rows = fitted.model, np.arange(snapshot.num_items)
+    again = fitted.epochs if old.settings.rerank else None
+    start = None if again else Start(old, np.where(rows < old.num_items, rows, -1), new_sessions)
+    model = _first_stage(old.settings, snapshot, Sessions.from_lists([]), watcher, "update", start, again).model
+    if old.settings.rerank:
+        model.scorer.set_weights(old.scorer.get_weights())
     return model
-
-
-def update(model: Recommender, snapshot: Snapshot, new_sessions: int, watcher: Watcher) -> Recommender:
-    """Brings a model up to a later snapshot, whose catalogue begins with the model's own."""
-    rows = np.arange(snapshot.num_items)
-    start = Start(model, np.where(rows < model.num_items, rows, -1), new_sessions)
-    return fit(model.settings, snapshot, Sessions.from_lists([]), watcher, start, "update")

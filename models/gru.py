@@ -53,4 +53,5 @@ def retrieval_loss(sessions: tf.Tensor, candidates: tf.Tensor, ids: tf.Tensor, s
     share = tf.cast(tf.gather(counts, which), tf.float32) / size
     with recommenders() as tfrs:
         task = tfrs.tasks.Retrieval(temperature=1 / scale, remove_accidental_hits=True)
-        return task(sessions, candidates, candidate_sampling_probability=share, candidate_ids=ids) / size
+        converted = tf.function(task)  # it needs AutoGraph, which the training step goes without
+        return converted(sessions, candidates, candidate_sampling_probability=share, candidate_ids=ids) / size

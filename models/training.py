@@ -22,6 +22,7 @@ MIN_BATCHES = 100  # per epoch: a small log gets small batches, or it would get 
 MIN_BATCH_SIZE = 16
 WARM_UP = 0.03
 VALIDATION_EXAMPLES = 8192
+NOISE = 0.5  # points of P@20 plus MRR@20, on that many examples
 INTEGERS = tf.TensorSpec([None], tf.int32)
 
 
@@ -109,8 +110,10 @@ def validator(model: Recommender, sessions: Sessions) -> Callable[[], dict[str, 
     return lambda: metrics.means(np.concatenate([metrics.ranks(*b) for b in run(targets)])) if len(targets) else {}
 
 
-def _quality(scores: dict[str, float]) -> float:
-    return scores["P@20"] + scores["MRR@20"] if "P@20" in scores else scores["epoch"]
+def best_epoch(history: list[dict[str, float]]) -> int:
+    """Counted from 1. Within noise the later epoch wins, since its learning rate has settled further."""
+    quality = [row.get("P@20", 0) + row.get("MRR@20", 0) for row in history]
+    return max((epoch for epoch, value in enumerate(quality, 1) if value >= max(quality) - NOISE), default=0)
 
 
 class Trainer:
@@ -155,7 +158,12 @@ class Trainer:
         return terms
 
     def fit(
-        self, phase: str, epochs: list[np.ndarray], peak_rate: float, validate: Callable[[], dict[str, float]]
+        self,
+        phase: str,
+        epochs: list[np.ndarray],
+        peak_rate: float,
+        validate: Callable[[], dict[str, float]],
+        stop_after: int | None = None,
     ) -> list[dict[str, float]]:
         """Trains on the sessions that each of `epochs` lists, and keeps the epoch that validates best."""
         s, network = self.settings, self.network
@@ -168,7 +176,7 @@ class Trainer:
         self.watcher.advance(sum(steps[: len(progress.history)]))
 
         for epoch in range(len(progress.history), len(epochs)):
-            if progress.history and epoch - 1 - np.argmax([_quality(h) for h in progress.history]) >= s.patience:
+            if epoch == stop_after or epoch - best_epoch(progress.history) >= s.patience:
                 break
             random = np.random.default_rng([s.seed, epoch, len(self.sessions)])
             sampler, targets = self._sampler(random), self._targets(random.permutation(epochs[epoch]))
@@ -188,7 +196,7 @@ class Trainer:
             network.store_catalogue(self.graph)
             progress.history.append({"epoch": epoch + 1, "examples_per_second": speed, **losses, **validate()})
             progress.variables = [variable.numpy() for variable in variables]
-            if max(progress.history, key=_quality) is progress.history[-1]:
+            if best_epoch(progress.history) == epoch + 1:
                 progress.best = progress.variables[: len(network.trainable_weights)]
             self.watcher.epoch_done(progress)
 

@@ -90,4 +90,6 @@ def fit(
         raise UserError("There is nothing to learn from: a session needs at least two clicks.")
     known, everything = int(older.items.max()) + 1, Snapshot(whole, len(numbers))
     fitted = fitting.fit(chosen, Snapshot(older, known), newer.within(known), Narrator())
-    return Model(fitting.update(fitted, everything, held, Narrator()) if held else fitted, everything, list(numbers))
+    return Model(
+        fitting.update(fitted, everything, held, Narrator()) if held else fitted.model, everything, list(numbers)
+    )

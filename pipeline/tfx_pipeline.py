@@ -22,7 +22,7 @@ FOLDER = "folder"
 
 
 class Hypergraph(types.Artifact):
-    TYPE_NAME = "Hypergraph"
+    TYPE_NAME = "nextclick.Hypergraph"
 
 
 ARTIFACTS = {

@@ -32,7 +32,7 @@ VARIANTS = {name: {"name": name} for name in MODELS} | {
 @pytest.fixture(scope="module", params=VARIANTS)
 def model(request):
     settings = ModelSettings(**VARIANTS[request.param], width=16, epochs=2, learning_rate=0.02)
-    return fitting.fit(settings, SNAPSHOT, UNSEEN, Watcher())
+    return fitting.fit(settings, SNAPSHOT, UNSEEN, Watcher()).model
 
 
 def test_it_learns(model):

@@ -17,7 +17,7 @@ SNAPSHOT, NONE = Snapshot(Sessions.from_lists(walks(200, 40)), 40), Sessions.fro
 def fitted(watcher=None, **settings):
     return fitting.fit(
         ModelSettings(**{"width": 8, "epochs": 3, "rerank": False} | settings), SNAPSHOT, NONE, watcher or Watcher()
-    )
+    ).model
 
 
 def test_a_seed_reproduces_to_the_bit_and_so_does_a_resumed_run(tmp_path):

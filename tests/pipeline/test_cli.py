@@ -138,7 +138,7 @@ def test_both_papers_beat_both_baselines_on_a_real_log(tmp_path, model):
         real_data("logs/eshop-clothing-2008.csv.gz"),
         ["--item-column", "page 2 (clothing model)", "--model", model],
     )
-    assert run_direct(log, "--out", tmp_path, *options, "--set", "epochs=1", "--set", "width=32") == 0
+    assert run_direct(log, "--out", tmp_path, *options) == 0
     result = metrics_of(tmp_path)
     assert all(
         result["metrics"][name] > value for baseline in result["baselines"].values() for name, value in baseline.items()

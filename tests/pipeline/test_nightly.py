@@ -54,14 +54,15 @@ def test_a_first_model_that_loses_to_a_baseline_is_refused(shop_log, tmp_path, c
     assert not (tmp_path / "serving").exists()
 
 
-def test_the_next_day_goes_on_from_the_live_model(out, shop_log, tmp_path, capfd):
+def test_the_next_day_goes_on_from_the_live_model(pushed, out, shop_log, tmp_path, capfd):
     Shop(items=300).write(day := tmp_path / "day.csv", clicks=4000, days=1, first_day=10)
     with day.open("a") as file:
         file.writelines(f"2026-03-11T0{n % 9}:00:00,new-{n // 2},launched-today\n" for n in range(8))
     assert run_direct(shop_log, day, "--out", out, *SMALL) == 0
     result, live = metrics_of(out), Ingested.read(out / "checkpoints" / "1")
     assert result["training"]["warm"]
-    assert result["training"]["history"]["fit"][0]["P@20"] > result["baselines"]["recent"]["P@20"] + 20
+    warm, cold = (run["training"]["history"]["fit"][0]["loss/total"] for run in (result, metrics_of(pushed)))
+    assert warm < cold - 0.3
     assert Ingested.read(newest_output(out, "ingest")).new_after == live.newest
     assert "no worse than the live model (version 1)" in result["gate"]["reasons"][-1]
     assert "launched-today" in (out / "checkpoints" / "2" / "vocabulary.txt").read_text().split()

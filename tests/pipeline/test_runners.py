@@ -8,11 +8,14 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import keras
 import pytest
 import yaml
 from google.protobuf import json_format
 from helpers import ROOT, SMALL, metrics_of, nextclick, pushed_versions
 from kfp import components, local
+from kfp.local.status import Status
+from kfp.local.subprocess_task_handler import SubprocessTaskHandler
 from kfp.pipeline_spec import pipeline_spec_pb2
 
 from nextclick.pipeline.definition import NAMES
@@ -51,8 +54,8 @@ sys.exit(code)
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stderr, result.stdout[:11]) == (0, "", "Engine: tfx")
     assert metrics_of(tmp_path / "out")["metrics"] == metrics_of(pushed)["metrics"]
-    ours, theirs = (next(out.glob("serving/1/variables/*.data*")).read_bytes() for out in (tmp_path / "out", pushed))
-    assert ours == theirs
+    ours, theirs = (keras.saving.load_model(out / "checkpoints/1/model.keras") for out in (tmp_path / "out", pushed))
+    assert [weight.tobytes() for weight in ours.get_weights()] == [weight.tobytes() for weight in theirs.get_weights()]
     assert (tmp_path / "out" / "work" / "tfx" / "metadata.sqlite").exists()
 
 
@@ -95,6 +98,7 @@ def test_the_kubeflow_package_parses_strictly(tmp_path):
     assert set(tasks) == set(NAMES)
     assert [name for name, container in containers.items() if container.resources.HasField("accelerator")] == ["train"]
     assert {container.image for container in containers.values()} == {"shop/nextclick:1"}
+    assert {task.retry_policy.max_retry_count for task in tasks.values()} == {1}
     assert not any(task.caching_options.enable_cache for task in tasks.values())
     assert json.loads(spec.root.input_definitions.parameters["config"].default_value.string_value)["logs"] == [
         "/data/logs/*.csv"
@@ -136,7 +140,12 @@ if os.path.exists({str(broken)!r}) and "hypergraph" in " ".join(sys.orig_argv[-4
         components.load_component_from_file(str(tmp_path / "pipeline.yaml"))()
 
     broken.touch()
-    run(shop_log, "vsknn", 1)
+    with monkeypatch.context() as patch:  # kfp.local has no retries; a cluster runs the same command again
+        once = SubprocessTaskHandler.run
+        patch.setattr(
+            SubprocessTaskHandler, "run", lambda task: Status.SUCCESS if once(task) == Status.SUCCESS else once(task)
+        )
+        run(shop_log, "vsknn", 1)
     assert not broken.exists()
     assert pushed_versions(out) == ["1"]
     with pytest.raises(RuntimeError, match="node-6"):

@@ -172,7 +172,9 @@ def test_the_files_for_tf_serving_parse(pushed, tmp_path):
     def parsed(name, message):
         return text_format.Parse((tmp_path / name).read_text(), message())
 
-    declared = message_factory.GetMessages([text_format.Parse(LEFT_OUT, descriptor_pb2.FileDescriptorProto())], descriptor_pool.Default())
+    declared = message_factory.GetMessages(
+        [text_format.Parse(LEFT_OUT, descriptor_pb2.FileDescriptorProto())], descriptor_pool.Default()
+    )
     assert nextclick("deploy", pushed, "--output", tmp_path) == 0
     (model,) = parsed("models.config", model_server_config_pb2.ModelServerConfig).model_config_list.config
     assert parsed("batching.config", declared["Batching"]).max_batch_size.value == 1024
