@@ -50,7 +50,7 @@ def in_process(folder: Path, prefixes: list[list[str]]) -> None:
 
 
 async def at_fixed_rate(send: Callable[[int], Awaitable[object]], rate: int, seconds: float) -> tuple[list[float], int]:
-    """Latency counts from when a request was due, so a server that falls behind cannot hide it by slowing the sender."""
+    """Latency counts from when a request was due, so a slow server cannot hide its queue by slowing the sender."""
     took, failed, count = list[float](), 0, int(rate * seconds)
 
     async def one(number: int, due: float) -> None:

@@ -1,4 +1,4 @@
-"""What a data scientist would write in place of `nextclick prepare`: sessions, a vocabulary and the incidence matrix."""
+"""What one would write in place of `nextclick prepare`: sessions, a vocabulary and the incidence matrix."""
 
 import sys
 from pathlib import Path
@@ -16,7 +16,7 @@ def main() -> None:
     for column in ("session_id", "item_id", "session_id"):
         clicks = clicks[clicks.groupby(column)[column].transform("size") >= 2]
     ends = clicks.groupby("session_id")["timestamp"].transform("max")
-    clicks["part"] = np.searchsorted(ends.quantile([0.87, 0.96]).to_numpy(), ends.to_numpy())
+    clicks["part"] = np.searchsorted(ends.quantile([0.90, 0.97]).to_numpy(), ends.to_numpy())
     (rows, _), (columns, ids) = pd.factorize(clicks["session_id"]), pd.factorize(clicks["item_id"])
     incidence = scipy.sparse.csr_array((np.ones(len(rows), bool), (rows, columns)))
     clicks.to_parquet(out / "sessions.parquet")

@@ -18,13 +18,13 @@ from nextclick.components.ingest import add_counts
 from nextclick.components.records import SessionBlock, part_files, read_part, read_records, write_records
 from nextclick.components.settings import BeamSettings
 from nextclick.components.summaries import VOCABULARY, Counted, Ingested
-from nextclick.models.neighbours import MAX_ANCHORS, neighbour_rows
+from nextclick.models.neighbours import neighbour_rows, work_bounds
 from nextclick.models.sessions import Rows, Sessions
 from nextclick.models.snapshot import Snapshot
 from nextclick.serving.errors import UserError
 
 SNAPSHOTS = {"train": ("train",), "all": ("train", "validation", "holdout")}
-BYTES_PER_ANCHOR = 32  # so that a shard of items holds half a million clicks at the default block size
+BYTES_PER_ANCHOR = 16  # so that a shard of items holds a million clicks at the default block size
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,7 @@ def count_hypergraph(ingested: Path, with_neighbours: bool, beam_settings: BeamS
         sizes = [summary.parts[part].sessions for part in SNAPSHOTS["all"]]
         clicks = {name: counts[name].to_numpy() for name in SNAPSHOTS}
         scratch.put("clicks", clicks | {"share": {"train": sizes[0] / sum(sizes), "all": 1.0}})
-        work = np.cumsum(np.minimum(clicks["all"], MAX_ANCHORS)) // (beam_settings.block_bytes // BYTES_PER_ANCHOR)
-        bounds = np.append(np.unique(work, return_index=True)[1], items["all"]) if with_neighbours else np.array([0])
+        bounds = work_bounds(clicks["all"], jobs.block_bytes // BYTES_PER_ANCHOR) if with_neighbours else np.array([0])
         steps = _Counting(scratch, items, bounds, summary.quantiles)
         jobs.run(
             "hypergraph", names, steps.incidence, *([beam.GroupByKey(), steps.neighbours] if with_neighbours else [])
@@ -139,8 +138,8 @@ def read_snapshot(ingested: Path, counted: Path, snapshot: str) -> tuple[Snapsho
     sessions = read_part(ingested, *SNAPSHOTS[snapshot]).numbered(pa.array(ids, pa.string())).known()
 
     def neighbours() -> Rows:
-        blocks = [block for path in part_files(counted, f"neighbours-{snapshot}") for block in read_records(path)]
-        lengths, columns, bits = (np.concatenate([block[name] for block in blocks]) for name in Rows._fields)
-        return Rows(lengths, columns, bits.view(np.float16))
+        paths = part_files(counted, f"neighbours-{snapshot}")
+        rows = Rows.join([Rows(**block) for path in paths for block in read_records(path)])
+        return rows._replace(values=rows.values.view(np.float16))
 
     return Snapshot(sessions, len(ids), lambda: read_incidence(counted, snapshot), neighbours), ids

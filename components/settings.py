@@ -32,9 +32,9 @@ class DataSettings(Settings):
     window_days: float | None = Field(None, gt=0, description="Use only this much of the newest history")
     min_item_clicks: int = Field(2, ge=1, description="Items with fewer clicks stay out of the catalogue")
     validation_share: float = Field(
-        0.09, ge=0, le=0.4, description="Sessions that stop training and teach the re-ranker"
+        0.07, ge=0, le=0.4, description="Sessions that stop training and teach the re-ranker"
     )
-    holdout_share: float = Field(0.04, ge=0, le=0.4, description="The newest sessions, on which the model is measured")
+    holdout_share: float = Field(0.03, ge=0, le=0.4, description="The newest sessions, on which the model is measured")
     protocol: Literal["shop", "papers"] = Field(
         "shop", description="`papers`: items seen 5 times; the last week as test"
     )

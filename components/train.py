@@ -52,19 +52,20 @@ def train(ingested: Path, counted: Path, settings: ModelSettings, live: Release 
     summary, monitor = Ingested.read(ingested), Monitor(settings, out / "epochs", logs)
     snapshot, ids = read_snapshot(ingested, counted, "train")
     vocabulary = pa.array(ids, pa.string())
-    validation = read_part(ingested, "validation").numbered(vocabulary).known()
+    validation, holdout = (read_part(ingested, part).numbered(vocabulary).known() for part in ("validation", "holdout"))
     start = _start_from(live, settings, ingested, vocabulary)
-    held_out = summary.parts["validation"].sessions + summary.parts["holdout"].sessions
+    held_out = len(validation) + len(holdout)
     warm, seconds = start is not None, -time.perf_counter()
     try:
         fitted = fitting.fit(settings, snapshot, validation, monitor, start)
         model = fitted.model
         seconds += time.perf_counter()
-        if summary.parts["holdout"].sessions:
+        if len(holdout):
             export_model(model, snapshot, ids, summary.period, out / MEASURED)
         if held_out:
             snapshot, ids = read_snapshot(ingested, counted, "all")
             seconds -= time.perf_counter()
+            fitting.teach_reranker(model, validation, holdout, monitor)
             model = fitting.update(fitted, snapshot, held_out, monitor)
             seconds += time.perf_counter()
     except FloatingPointError as error:

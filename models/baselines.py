@@ -41,8 +41,9 @@ class Popularity(Recommender):
         evidence, shape = self.evidence(prefixes), [prefixes.size, self.num_items]
         if evidence is None:
             return tf.broadcast_to(self.popularity, shape)
-        found = add_at(tf.zeros(shape), *evidence)
-        return found + POPULARITY_WEIGHT * (1 + 100 * found) * self.popularity
+        # Larger amounts get a larger nudge, which would otherwise be lost in rounding.
+        (rows, items, amounts), nudges = evidence, POPULARITY_WEIGHT * self.popularity
+        return add_at(tf.broadcast_to(nudges, shape), rows, items, amounts * (1 + 100 * tf.gather(nudges, items)))
 
 
 @saveable

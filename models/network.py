@@ -60,6 +60,9 @@ class Network(Recommender):
         self.table = self.add_weight((num_items, s.width), normal(0.1), name="table")
         self.bias = self.add_weight((num_items,), "zeros", trainable=s.item_bias, name="bias")
         self.catalogue = constant(self, "catalogue", (num_items, s.width))
+        # The catalogue again, transposed and with the bias below it. A small batch multiplies by it up to three times
+        # as fast, and TensorFlow copies a variable at every whole read once anything has gathered from it.
+        self.by_column = constant(self, "by_column", (s.width + 1, num_items))
         self.table_adam, self.bias_adam = RowAdam(num_items), RowAdam(num_items)
         self.convolution = HypergraphConvolution(s.graph_depth)
         self.dropout = keras.layers.Dropout(s.dropout)
@@ -80,7 +83,9 @@ class Network(Recommender):
 
     def store_catalogue(self, graph: Hypergraph | None) -> None:
         """Convolves the table once, so that recommending needs no graph."""
-        self.catalogue.assign(self._normalise(self._convolved(graph)))
+        vectors = self._normalise(self._convolved(graph))
+        self.catalogue.assign(vectors)
+        self.by_column.assign(tf.concat([tf.transpose(vectors), self.bias[None]], axis=0))
 
     def adopt(self, other: "Network", old_rows: np.ndarray) -> None:
         """Takes over what `other` has learned. Item i was its item `old_rows[i]`, or is new if that is negative."""
@@ -108,7 +113,7 @@ class Network(Recommender):
     def masses(self, prefixes: Prefixes) -> Masses:
         """BCHRec Eq. 12, DSETRec Eq. 7."""
         sessions, pointed = self._encode(tf.gather(self.catalogue.value, prefixes.clicks), prefixes, training=False)
-        logits = tf.nn.bias_add(tf.matmul(self._scale * sessions, self.catalogue, transpose_b=True), self.bias)
+        logits = tf.pad(self._scale * sessions, [[0, 0], [0, 1]], constant_values=1.0) @ self.by_column
         if self.settings.loss == "top1":
             logits -= tf.reduce_max(logits, axis=1, keepdims=True)
         catalogue = tf.exp(logits)

@@ -13,6 +13,7 @@ from nextclick.models.settings import ModelSettings
 Filter = Callable[[tf.Tensor], tf.Tensor]
 BANNED = -1.0
 MAX_K = 100
+GROUP = 16
 
 
 def keep_all(scores: tf.Tensor) -> tf.Tensor:
@@ -21,6 +22,18 @@ def keep_all(scores: tf.Tensor) -> tf.Tensor:
 
 def add_at(scores: tf.Tensor, rows: tf.Tensor, items: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
     return tf.tensor_scatter_nd_add(scores, tf.stack([rows, items], axis=1), amounts)
+
+
+def best(scores: tf.Tensor, k: int | tf.Tensor, num_items: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """`tf.math.top_k`, several times faster on a large catalogue: the best k are within the k best groups of items."""
+    if num_items < 2 * GROUP * MAX_K:
+        return tuple(tf.math.top_k(scores, tf.minimum(k, num_items)))
+    groups, rows = -(-num_items // GROUP), tf.shape(scores)[0]
+    scores = tf.pad(scores, [[0, 0], [0, groups * GROUP - num_items]], constant_values=2 * BANNED)
+    chosen = tf.math.top_k(tf.reduce_max(tf.reshape(scores, [rows, GROUP, groups]), axis=1), k).indices
+    items = tf.reshape(chosen[:, :, None] + groups * tf.range(GROUP), [rows, GROUP * k])
+    scores, order = tf.math.top_k(tf.gather(scores, items, batch_dims=1), k)
+    return scores, tf.gather(items, order, batch_dims=1)
 
 
 class Recommender(keras.Model):
@@ -45,4 +58,4 @@ class Recommender(keras.Model):
 
     def top_k(self, prefixes: Prefixes, k: int | tf.Tensor, keep: Filter = keep_all) -> tuple[tf.Tensor, tf.Tensor]:
         """Scores and items, [B, min(k, N)], best first. Slots that only an unwanted item could fill score below 0."""
-        return tuple(tf.math.top_k(keep(self(prefixes)), tf.minimum(k, self.num_items)))
+        return best(keep(self(prefixes)), k, self.num_items)

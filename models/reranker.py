@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -12,7 +11,7 @@ from nextclick.models.neighbours import PRIOR, TABLES, session_ages
 from nextclick.models.network import Network
 from nextclick.models.parts import Part, constant, dense, saveable
 from nextclick.models.prefixes import Prefixes
-from nextclick.models.recommender import BANNED, Filter, Recommender, add_at, keep_all
+from nextclick.models.recommender import BANNED, Filter, Recommender, add_at, best, keep_all
 from nextclick.models.sessions import Rows, Sessions
 from nextclick.models.settings import ModelSettings
 from nextclick.models.sparse_rows import SparseRows
@@ -111,15 +110,16 @@ class Reranked(Recommender):
         token, neighbour, cell = self.neighbours(items)
         link_row, links = tf.gather(prefixes.row, token), self.neighbours.values(cell)
         pull = NEIGHBOUR_BOOST * tf.gather(masses.total, prefixes.row) * (0.2 * readings[:, 1] + readings[:, 2])
-        boosted = add_at(
-            masses.catalogue,
-            tf.concat([prefixes.row, link_row], axis=0),
-            tf.concat([items, neighbour], axis=0),
-            tf.concat([masses.pointed, tf.gather(pull, token) * links[:, TABLES.index("cosine")] * 0.1], axis=0),
-        )
-        best, chosen = tf.math.top_k(keep(boosted), count, sorted=False)
+        with tf.control_dependencies([highest]):  # so that nothing else needs the masses, and they change in place
+            boosted = add_at(
+                masses.catalogue,
+                tf.concat([prefixes.row, link_row], axis=0),
+                tf.concat([items, neighbour], axis=0),
+                tf.concat([masses.pointed, tf.gather(pull, token) * links[:, TABLES.index("cosine")] * 0.1], axis=0),
+            )
+        merits, chosen = best(keep(boosted), count, self.num_items)
         chosen, order = tf.math.top_k(chosen, count)
-        chosen, allowed = chosen[:, ::-1], tf.gather(best, order[:, ::-1], batch_dims=1) > BANNED
+        chosen, allowed = chosen[:, ::-1], tf.gather(merits, order[:, ::-1], batch_dims=1) > BANNED
         keys = tf.reshape(chosen + self.num_items * tf.range(size)[:, None], [-1])
 
         def slots(rows: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
@@ -140,12 +140,12 @@ class Reranked(Recommender):
         links = tf.reshape(links, [-1, READINGS * (len(TABLES) + 1)])
         links = tf.math.unsorted_segment_sum(links, tf.gather(slot, used), size * count)
 
-        def cosines(table: keras.Variable, *more: tf.Tensor) -> tf.Tensor:
-            queries = unit(prefixes.sum(readings[:, :, None] * tf.gather(table.value, items)[:, None, :]))
-            products = tf.matmul(tf.gather(table.value, chosen), tf.concat([*more, queries], 1), transpose_b=True)
+        def cosines(table: tf.Tensor, *more: tf.Tensor) -> tf.Tensor:
+            queries = unit(prefixes.sum(readings[:, :, None] * tf.gather(table, items)[:, None, :]))
+            products = tf.matmul(tf.gather(table, chosen), tf.concat([*more, queries], 1), transpose_b=True)
             return tf.reshape(products, [size * count, len(more) + READINGS])
 
-        plain, flat = cosines(self.network.catalogue, masses.sessions[:, None]), tf.reshape(chosen, [-1])
+        plain, flat = cosines(self.network.catalogue.value, masses.sessions[:, None]), tf.reshape(chosen, [-1])
         listed = self.network.mass_of(plain[:, 0], flat) / tf.repeat(masses.total, count)
         shares = tf.stack([listed + own[:, 0], listed, own[:, 0] + 1e-4], axis=1)
         of_pair = [
@@ -154,7 +154,7 @@ class Reranked(Recommender):
             tf.math.log(1 + own[:, 1:]),
             tf.math.log(1 + links) / 2,
             2 * plain[:, 1:],
-            2 * cosines(self.smoothed),
+            2 * cosines(self.smoothed.value),
         ]
         last = tf.gather(items, prefixes.newest)
         twice = tf.cast((prefixes.position == 1) & (items == tf.gather(last, prefixes.row)), tf.float32)

@@ -13,9 +13,9 @@ from nextclick.models.sessions import Sessions
 from nextclick.models.training import Progress, Watcher, learning_rate, map_examples, sample_targets
 
 MAX_EXAMPLES = 80_000  # at 13 kB each
-CHECK_SHARE, MAX_CHECKED = 0.15, 2048  # the newest examples choose the epoch, and may choose no training at all
+CHECK_SHARE, MAX_CHECKED = 0.15, 2048  # the oldest examples choose the epoch, and may choose no training at all
 NOISE = 0.02  # of their loss; within it the later epoch wins, since its learning rate has settled further
-EPOCHS, BATCH_SIZE, LEARNING_RATE = 8, 128, 6e-3
+BATCH_SIZE, LEARNING_RATE = 128, 6e-3
 
 
 def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
@@ -46,18 +46,16 @@ def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
     return [array[:filled] for array in arrays]
 
 
-def fit_reranker(
-    model: Reranked, sessions: Sessions, watcher: Watcher, examples: list | None = None
-) -> list[dict[str, float]]:
+def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, phase: str, epochs: int) -> None:
     """A softmax over each example's candidates. With too few examples to check it on, the re-ranker stays as it is."""
-    watcher.start("reranker", EPOCHS + 1, resume=False)
-    examples, scorer = examples or _examples(model, sessions), model.scorer
+    watcher.start(phase, epochs + 1, resume=False)
+    examples, scorer = _examples(model, sessions), model.scorer
     checked = min(int(len(examples[0]) * CHECK_SHARE), MAX_CHECKED)
     learned = len(examples[0]) - checked
     watcher.advance(1)
     if learned < BATCH_SIZE:
         watcher.finish()
-        return []
+        return
     scorer.standardise(examples[0][:2000])
     optimizer = Optimizer(scorer.trainable_weights, {})
 
@@ -73,14 +71,14 @@ def fit_reranker(
         return value
 
     def check() -> float:
-        return float(loss(*(tf.constant(array[learned:]) for array in examples)))
+        return float(loss(*(tf.constant(array[:checked]) for array in examples)))
 
     random, steps = np.random.default_rng(model.settings.seed), learned // BATCH_SIZE
     progress, lowest = Progress(best=scorer.get_weights()), check()
-    for epoch in range(EPOCHS):
+    for epoch in range(epochs):
         started, values = time.perf_counter(), []
-        for number, rows in enumerate(random.permutation(learned)[: steps * BATCH_SIZE].reshape(steps, -1)):
-            rate = learning_rate(LEARNING_RATE, (epoch * steps + number + 0.5) / (EPOCHS * steps))
+        for number, rows in enumerate(checked + random.permutation(learned)[: steps * BATCH_SIZE].reshape(steps, -1)):
+            rate = learning_rate(LEARNING_RATE, (epoch * steps + number + 0.5) / (epochs * steps))
             values.append(float(step([array[rows] for array in examples], np.array(rate, np.float32))))
         speed, value = learned / (time.perf_counter() - started), check()
         losses = {"loss/reranker": math.fsum(values) / steps, "loss/reranker_unseen": value}
@@ -91,4 +89,3 @@ def fit_reranker(
         watcher.epoch_done(progress)
     watcher.finish()
     scorer.set_weights(progress.best)
-    return progress.history

@@ -23,6 +23,10 @@ class Rows(NamedTuple):
     columns: np.ndarray  # [cells]
     values: np.ndarray  # [cells, depth]
 
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 @dataclass(frozen=True)
 class Sessions:

@@ -169,7 +169,7 @@ class Trainer:
         s, network = self.settings, self.network
         steps = [math.ceil(len(self._targets(chosen)) / self.batch_size) for chosen in epochs]
         variables = [*network.trainable_variables, *self.optimizer.variables]
-        variables += [v for v in network.non_trainable_variables if v is not network.catalogue]
+        variables += [v for v in network.non_trainable_variables if v.name not in ("catalogue", "by_column")]
         progress = self.watcher.start(phase, sum(steps))
         for variable, value in zip(variables, progress.variables, strict=bool(progress.variables)):
             variable.assign(value)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from nextclick.models.prefixes import Prefixes
-from nextclick.models.recommender import BANNED, MAX_K, Filter, Recommender, keep_all
+from nextclick.models.recommender import BANNED, MAX_K, Filter, Recommender, best, keep_all
 from nextclick.models.settings import scoring_batch
 from nextclick.serving.contract import DEFAULT_K, DEFAULT_SIGNATURE, SEPARATOR, Arrays
 from nextclick.serving.runtime import in_batches
@@ -80,7 +80,8 @@ class Signatures:
             )
 
         def keep(scores: tf.Tensor) -> tf.Tensor:
-            return _ban(tf.cond(tf.reduce_any(restricted), lambda: only_allowed(scores), lambda: scores), *banned)
+            allowed = tf.cond(tf.reduce_any(restricted), lambda: only_allowed(scores), lambda: scores)
+            return tf.cond(tf.size(banned[0]) > 0, lambda: _ban(allowed, *banned), lambda: allowed)
 
         k = tf.clip_by_value(k, 0, MAX_K)
         return self._answer(clicks, k, tf.maximum(tf.reduce_max(k), 1), keep)
@@ -126,7 +127,7 @@ class Signatures:
         found = self.model.top_k(prefixes, width, keep)
 
         def with_fallback() -> tuple[tf.Tensor, ...]:
-            popular = tf.math.top_k(keep(tf.tile(self.trending[None], [size, 1])), tf.shape(found[0])[1])
+            popular = best(keep(tf.tile(self.trending[None], [size, 1])), width, self.model.num_items)
             return tuple(tf.where(unknown[:, None], a, b) for a, b in zip(popular, found, strict=True))
 
         return tf.cond(tf.reduce_any(unknown), with_fallback, lambda: tuple(found))

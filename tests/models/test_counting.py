@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import walks
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,6 +16,7 @@ from nextclick.models.gru import recommenders
 from nextclick.models.hypergraph import Hypergraph
 from nextclick.models.neighbours import FADING, PRIOR, TABLES, WINDOW, all_neighbour_rows
 from nextclick.models.prefixes import Prefixes
+from nextclick.models.recommender import BANNED, best
 from nextclick.models.reranker import FACTS, Reranked
 from nextclick.models.sessions import Sessions
 from nextclick.models.settings import ModelSettings
@@ -122,3 +124,13 @@ def test_intervals_resample_sessions_not_examples():
     hits = np.repeat(np.arange(100) % 2, 50) * 100.0
     low, high = metrics.intervals({"P": hits}, np.repeat(np.arange(100), 50))["P"]
     assert_allclose([low, high], [50 - 1.96 * 5, 50 + 1.96 * 5], atol=1.5)
+
+
+@pytest.mark.parametrize("k", [1, 21, 128])
+@pytest.mark.parametrize("items", [50, 5003])
+def test_the_grouped_top_k_is_exact(items, k):
+    scores = np.random.default_rng(0).permutation(3 * items).reshape(3, items).astype(np.float32)
+    scores[2, 4:] = BANNED
+    values, found = (part.numpy() for part in best(tf.constant(scores), k, items))
+    assert_allclose(values, -np.sort(-scores)[:, :k])
+    assert_allclose(np.take_along_axis(scores, found, 1), values)

@@ -114,11 +114,11 @@ def test_recommend_and_score_agree(pushed, tmp_path, capfd):
     assert nextclick("recommend", tmp_path, "x") == 1
 
 
-@pytest.mark.parametrize("sessions", [2, 50], ids=["nothing held out", "two sessions held out"])
+@pytest.mark.parametrize("sessions", [2, 70], ids=["nothing held out", "two sessions held out"])
 def test_tiny_logs_get_a_model(tmp_path, sessions):
     assert run_direct(write_log(tmp_path / "log.csv", [list("abcde")] * sessions), "--out", tmp_path, *SMALL) == 0
     assert pushed_versions(tmp_path) == ["1"]
-    assert (metrics_of(tmp_path)["holdout"] or {"sessions": 0})["sessions"] == sessions // 25
+    assert (metrics_of(tmp_path)["holdout"] or {"sessions": 0})["sessions"] == sessions // 35
 
 
 def test_tied_times_plant_no_pattern(tmp_path):
