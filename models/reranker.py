@@ -2,13 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from nextclick.models.cross_view import unit
 from nextclick.models.hypergraph import Hypergraph, HypergraphConvolution
 from nextclick.models.neighbours import PRIOR, TABLES, session_ages
-from nextclick.models.network import Network
+from nextclick.models.network import Masses, Network
 from nextclick.models.parts import Part, constant, dense, saveable
 from nextclick.models.prefixes import Prefixes
 from nextclick.models.recommender import BANNED, Filter, Recommender, add_at, best, keep_all
@@ -17,11 +18,10 @@ from nextclick.models.settings import ModelSettings
 from nextclick.models.sparse_rows import SparseRows
 
 CANDIDATES = 128
-READINGS = 4  # of the prefix: its last click, its clicks weighted by recency, all alike, and the click before the last
-FACTS = 8
-NEIGHBOUR_BOOST = 0.2
-PAIR_FEATURES = 3 + FACTS + 6 + READINGS * (len(TABLES) + 1 + 2)
-PREFIX_FEATURES = 8 + FACTS
+READINGS, CLICK_FACTS, FACTS = 4, 6, 8
+NEIGHBOUR_PULL = 0.02
+PAIR_FEATURES = 3 + FACTS + READINGS + CLICK_FACTS + READINGS * (len(TABLES) + 1 + 2)
+PREFIX_FEATURES = 9 + FACTS
 HIDDEN = (64, 32)
 SPREAD = 0.7
 
@@ -39,6 +39,36 @@ def item_facts(sessions: Sessions, num_items: int) -> np.ndarray:
     exits = np.bincount(items[(sessions.starts + sessions.lengths - 1)[sessions.lengths > 0]], minlength=num_items)
     rates = [(at_once + 0.3) / (clicks + PRIOR), (visits + 1) / (clicks + 1.5), (exits + 0.5) / (clicks + PRIOR)]
     return np.stack([*popularity, np.sqrt(oldest), *(2 * rate for rate in rates)], axis=1)
+
+
+def _readings(prefixes: Prefixes) -> tf.Tensor:
+    """[T, READINGS]: each click's weight in the last click, the prefix by recency, its mean, and the click before."""
+    position, lengths = tf.cast(prefixes.position, tf.float32), tf.cast(prefixes.lengths, tf.float32)
+    is_last, is_second = (tf.cast(prefixes.position == place, tf.float32) for place in (0, 1))
+    return tf.stack([is_last, 0.7**position, 1 / tf.gather(lengths, prefixes.row), is_second], axis=1)
+
+
+def _is_last_item(prefixes: Prefixes) -> tf.Tensor:
+    return tf.cast(prefixes.items == tf.gather(tf.gather(prefixes.items, prefixes.newest), prefixes.row), tf.float32)
+
+
+def _click_facts(prefixes: Prefixes) -> tf.Tensor:
+    """[T, CLICK_FACTS]. Visitors retrace their steps, so it matters what came next to the last item before."""
+    position, same = tf.cast(prefixes.position, tf.float32), _is_last_item(prefixes)
+    is_first = tf.cast(prefixes.position == tf.gather(prefixes.lengths, prefixes.row) - 1, tf.float32)
+    followed_it = tf.pad(same[1:], [[0, 1]]) * (1 - is_first)
+    led_to_it = tf.pad(same[:-1], [[1, 0]]) * tf.minimum(position - 1, 1) * tf.minimum(position, 1)
+    is_third = tf.cast(prefixes.position == 2, tf.float32)
+    return tf.stack([tf.ones_like(same), is_first, is_third, 0.92**position, followed_it, led_to_it], axis=1)
+
+
+class Links(NamedTuple):
+    """The filled cells of the tables' rows for a batch's tokens."""
+
+    token: tf.Tensor
+    row: tf.Tensor
+    item: tf.Tensor
+    values: tf.Tensor
 
 
 class Candidates(NamedTuple):
@@ -97,30 +127,32 @@ class Reranked(Recommender):
         spread = HypergraphConvolution(2)(vectors - tf.reduce_mean(vectors, axis=0), graph=graph)
         self.smoothed.assign(unit(spread - (vectors - tf.reduce_mean(vectors, axis=0)) / 3))
 
+    def _choose(
+        self, prefixes: Prefixes, masses: Masses, readings: tf.Tensor, links: Links, keep: Filter
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The best items by first-stage mass plus a pull from the tables, in item order, and which are allowed."""
+        pull = NEIGHBOUR_PULL * tf.gather(masses.total, prefixes.row) * (0.2 * readings[:, 1] + readings[:, 2])
+        merits = add_at(
+            masses.catalogue,
+            tf.concat([prefixes.row, links.row], axis=0),
+            tf.concat([prefixes.items, links.item], axis=0),
+            tf.concat([masses.pointed, tf.gather(pull, links.token) * links.values[:, TABLES.index("cosine")]], axis=0),
+        )
+        count = min(CANDIDATES, self.num_items)
+        merits, chosen = best(keep(merits), count, self.num_items)
+        chosen, order = tf.math.top_k(-chosen, count)
+        return -chosen, tf.gather(merits, order, batch_dims=1) > BANNED
+
     def candidates(self, prefixes: Prefixes, keep: Filter = keep_all) -> Candidates:
         """Picks the candidates and computes their features. Training and serving both call this."""
         size, count, items = prefixes.size, min(CANDIDATES, self.num_items), prefixes.items
-        position, lengths = tf.cast(prefixes.position, tf.float32), tf.cast(prefixes.lengths, tf.float32)
-        is_last, token_lengths = tf.cast(prefixes.position == 0, tf.float32), tf.gather(lengths, prefixes.row)
-        is_second = tf.cast(prefixes.position == 1, tf.float32)
-        readings = tf.stack([is_last, 0.7**position, 1 / token_lengths, is_second], axis=1)  # [T, READINGS]
-
-        masses = self.network.masses(prefixes)
-        highest = tf.reduce_max(masses.catalogue, axis=1)
+        masses, readings = self.network.masses(prefixes), _readings(prefixes)
         token, neighbour, cell = self.neighbours(items)
-        link_row, links = tf.gather(prefixes.row, token), self.neighbours.values(cell)
-        pull = NEIGHBOUR_BOOST * tf.gather(masses.total, prefixes.row) * (0.2 * readings[:, 1] + readings[:, 2])
-        with tf.control_dependencies([highest]):  # so that nothing else needs the masses, and they change in place
-            boosted = add_at(
-                masses.catalogue,
-                tf.concat([prefixes.row, link_row], axis=0),
-                tf.concat([items, neighbour], axis=0),
-                tf.concat([masses.pointed, tf.gather(pull, token) * links[:, TABLES.index("cosine")] * 0.1], axis=0),
-            )
-        merits, chosen = best(keep(boosted), count, self.num_items)
-        chosen, order = tf.math.top_k(chosen, count)
-        chosen, allowed = chosen[:, ::-1], tf.gather(merits, order[:, ::-1], batch_dims=1) > BANNED
-        keys = tf.reshape(chosen + self.num_items * tf.range(size)[:, None], [-1])
+        links = Links(token, tf.gather(prefixes.row, token), neighbour, self.neighbours.values(cell))
+        of_prefix = self._prefix_features(prefixes, masses)
+        with tf.control_dependencies([of_prefix]):  # nothing else then needs the masses, so they change in place
+            chosen, allowed = self._choose(prefixes, masses, readings, links, keep)
+        keys, flat = tf.reshape(chosen + self.num_items * tf.range(size)[:, None], [-1]), tf.reshape(chosen, [-1])
 
         def slots(rows: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
             """Where each (row, item) is among the B * K candidates, or -1, which segment sums skip."""
@@ -128,52 +160,49 @@ class Reranked(Recommender):
             found = tf.minimum(tf.searchsorted(keys, wanted), size * count - 1)
             return tf.where(tf.gather(keys, found) == wanted, found, -1)
 
-        own = [masses.pointed / tf.gather(masses.total, prefixes.row), *tf.unstack(readings, axis=1)]
-        own += [tf.cast(position == token_lengths - 1, tf.float32)]
-        own = tf.stack([*own, tf.ones_like(position)], axis=1)
-        own = tf.math.unsorted_segment_sum(own, slots(prefixes.row, items), size * count)
-
-        slot = slots(link_row, neighbour)
-        used = tf.where(slot >= 0)[:, 0]
-        links = tf.pad(300 * tf.gather(links, used), [[0, 0], [0, 1]], constant_values=5.0)
-        links = tf.gather(readings, tf.gather(token, used))[:, :, None] * links[:, None, :]
-        links = tf.reshape(links, [-1, READINGS * (len(TABLES) + 1)])
-        links = tf.math.unsorted_segment_sum(links, tf.gather(slot, used), size * count)
-
-        def cosines(table: tf.Tensor, *more: tf.Tensor) -> tf.Tensor:
-            queries = unit(prefixes.sum(readings[:, :, None] * tf.gather(table, items)[:, None, :]))
-            products = tf.matmul(tf.gather(table, chosen), tf.concat([*more, queries], 1), transpose_b=True)
+        def cosines(table: keras.Variable, *more: tf.Tensor) -> tf.Tensor:
+            queries = unit(prefixes.sum(readings[:, :, None] * tf.gather(table.value, items)[:, None, :]))
+            products = tf.matmul(tf.gather(table.value, chosen), tf.concat([*more, queries], 1), transpose_b=True)
             return tf.reshape(products, [size * count, len(more) + READINGS])
 
-        plain, flat = cosines(self.network.catalogue.value, masses.sessions[:, None]), tf.reshape(chosen, [-1])
+        pointed = masses.pointed / tf.gather(masses.total, prefixes.row)
+        own = tf.concat([pointed[:, None], readings, _click_facts(prefixes)], axis=1)
+        own = tf.math.unsorted_segment_sum(own, slots(prefixes.row, items), size * count)
+
+        slot = slots(links.row, links.item)
+        used = tf.where(slot >= 0)[:, 0]
+        linked = tf.pad(300 * tf.gather(links.values, used), [[0, 0], [0, 1]], constant_values=5.0)  # any link at all
+        linked = tf.gather(readings, tf.gather(token, used))[:, :, None] * linked[:, None, :]
+        linked = tf.reshape(linked, [-1, READINGS * (len(TABLES) + 1)])
+        linked = tf.math.unsorted_segment_sum(linked, tf.gather(slot, used), size * count)
+
+        plain = cosines(self.network.catalogue, masses.sessions[:, None])
         listed = self.network.mass_of(plain[:, 0], flat) / tf.repeat(masses.total, count)
-        shares = tf.stack([listed + own[:, 0], listed, own[:, 0] + 1e-4], axis=1)
         of_pair = [
-            tf.math.log(shares + 1e-20) / 3,
+            tf.math.log(tf.stack([listed + own[:, 0], listed, own[:, 0] + 1e-4], axis=1) + 1e-20) / 3,
             tf.gather(self.facts.value, flat),
-            tf.math.log(1 + own[:, 1:]),
-            tf.math.log(1 + links) / 2,
+            tf.math.log1p(own[:, 1:]),
+            tf.math.log1p(linked) / 2,
             2 * plain[:, 1:],
-            2 * cosines(self.smoothed.value),
+            2 * cosines(self.smoothed),
         ]
-        last = tf.gather(items, prefixes.newest)
-        twice = tf.cast((prefixes.position == 1) & (items == tf.gather(last, prefixes.row)), tf.float32)
-        of_prefix = [
+        return Candidates(chosen, allowed, tf.reshape(tf.concat(of_pair, 1), [size, count, PAIR_FEATURES]), of_prefix)
+
+    def _prefix_features(self, prefixes: Prefixes, masses: Masses) -> tf.Tensor:
+        lengths, items = tf.cast(prefixes.lengths, tf.float32), prefixes.items
+        last, is_last_item = tf.gather(items, prefixes.newest), _is_last_item(prefixes)
+        features = [
             tf.math.log(lengths),
             prefixes.distinct / lengths,
-            prefixes.sum(twice),
+            prefixes.sum(is_last_item * tf.cast(prefixes.position == 1, tf.float32)),
+            tf.math.log(prefixes.sum(is_last_item)),
             prefixes.sum(masses.pointed) / masses.total,
+            tf.math.unsorted_segment_max(masses.pointed, prefixes.row, prefixes.size) / masses.total,
             tf.math.log(masses.total) / 3 - 4,
-            tf.math.log(highest / masses.total) / 3,
-            tf.math.unsorted_segment_max(masses.pointed, prefixes.row, size) / masses.total,
+            tf.math.log(tf.reduce_max(masses.catalogue, axis=1) / masses.total) / 3,
             tf.norm(prefixes.mean(tf.gather(self.network.catalogue.value, items)), axis=1),
         ]
-        return Candidates(
-            chosen,
-            allowed,
-            tf.reshape(tf.concat(of_pair, axis=1), [size, count, PAIR_FEATURES]),
-            tf.concat([tf.stack(of_prefix, axis=1), tf.gather(self.facts.value, last)], axis=1),
-        )
+        return tf.concat([tf.stack(features, axis=1), tf.gather(self.facts.value, last)], axis=1)
 
     def _probabilities(self, prefixes: Prefixes, keep: Filter) -> tuple[tf.Tensor, tf.Tensor]:
         found = self.candidates(prefixes, keep)

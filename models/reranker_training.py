@@ -12,7 +12,7 @@ from nextclick.models.reranker import CANDIDATES, PAIR_FEATURES, PREFIX_FEATURES
 from nextclick.models.sessions import Sessions
 from nextclick.models.training import Progress, Watcher, learning_rate, map_examples, sample_targets
 
-MAX_EXAMPLES = 80_000  # at 13 kB each
+MAX_EXAMPLES = 80_000  # at 16 kB each
 CHECK_SHARE, MAX_CHECKED = 0.15, 2048  # the oldest examples choose the epoch, and may choose no training at all
 NOISE = 0.02  # of their loss; within it the later epoch wins, since its learning rate has settled further
 BATCH_SIZE, LEARNING_RATE = 128, 6e-3

@@ -25,7 +25,7 @@ class ModelSettings(Settings):
     encoder: Literal["attention", "transformer", "set", "gru"] = Field("attention", description="Session encoder")
     width: int = Field(100, ge=4, le=2048, description="Length of item and session vectors")
     max_length: int = Field(50, ge=1, le=1000, description="Newest clicks of a session that the model reads")
-    dropout: float = Field(0.15, ge=0, lt=1, description="Dropout on the clicked items' vectors")
+    dropout: float = Field(0.3, ge=0, lt=1, description="Dropout on the clicked items' vectors")
     scale: float = Field(12.0, gt=0, le=40, description="A logit is this times a cosine")
     item_bias: bool = Field(True, description="Learn one number per item, added to its logit")
     pointer: bool = Field(False, description="Give the session's own clicks logits of their own")
@@ -53,7 +53,7 @@ class ModelSettings(Settings):
     shuffle: Literal["examples", "sessions"] = Field("examples", description="Sessions keep their prefixes together")
     epochs: int = Field(4, ge=1, description="Passes over the training part, at most")
     patience: int = Field(2, ge=1, description="Stop after this many epochs without a better validation score")
-    learning_rate: float = Field(7e-3, gt=0, description="Peak learning rate")
+    learning_rate: float = Field(1e-2, gt=0, description="Peak learning rate")
     decay: bool = Field(True, description="Warm the learning rate up, then decay it along a cosine")
     sparse_updates: bool = Field(True, description="Update only the item vectors that a batch touched")
     l2: float = Field(0.0, ge=0, description="Weight of the squared norm of all parameters")
@@ -98,7 +98,7 @@ _DSETREC = {"encoder": "set", "positions": False, "shuffle": "sessions"}
 MODELS: dict[str, dict[str, Any]] = {
     "hybrid": {"pointer": True, "rerank": True},
     "bchrec": _BCHREC
-    | {"batch_size": 2048, "graph_depth": 1, "dropout": 0.25, "scale": 14.0, "epochs": 4}
+    | {"batch_size": 2048, "graph_depth": 1, "dropout": 0.25, "scale": 14.0, "learning_rate": 7e-3, "epochs": 4}
     # Only `view_batch` of a batch's sessions form the session view; these give each the paper's weight.
     | {"contrast_weight": 0.0005, "divergence_weight": 0.00025},
     "bchrec-paper": _BCHREC

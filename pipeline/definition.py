@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -134,7 +135,8 @@ def run_stage(stage: Stage, config: Config, folders: Folders) -> Path:
     run = Run(config, {name: folders[name] for name in stage.needs})
     with run.workspace.locked():
         console.say(stage.name.title())
-        key = fingerprint([folder.name for folder in run.folders.values()], stage.depends_on(run))
+        inputs = [folder.name for folder in run.folders.values()]
+        key = fingerprint(version("nextclick"), inputs, stage.depends_on(run))
         started = time.perf_counter()
         folder, reused = run.workspace.output(stage.name, key, lambda out: stage.work(run, out), stage.name == "train")
         if stage.name == "evaluate":

@@ -12,7 +12,7 @@ WRONG_FIELDS, BAD_JSON, BAD_TIME, BAD_ORDER, BAD_ID = BROKEN = (
     "not a JSON object",
     "unreadable time",
     "unreadable order",
-    "tab or line break in the item id",
+    "control character in the item id",
 )
 
 

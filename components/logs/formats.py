@@ -51,7 +51,7 @@ def utf8(path: str) -> Iterator[None]:
 
 def text_lines(path: str, block: Block) -> list[str]:
     with utf8(path):
-        return files.read(path, block).decode("utf-8-sig").removesuffix("\n").split("\n")
+        return [line.decode("utf-8-sig") for line in files.read(path, block).splitlines()]
 
 
 def _separator(lines: list[str]) -> str:

@@ -12,7 +12,7 @@ from nextclick.components.logs import files
 from nextclick.components.logs.account import Account
 from nextclick.components.logs.files import Block
 from nextclick.components.logs.formats import HEAD_BYTES, text_lines
-from nextclick.components.logs.sources import FILE_ROWS, refuse_long_ids
+from nextclick.components.logs.sources import FILE_ROWS, has_control_character, refuse_long_ids
 from nextclick.serving.errors import UserError
 
 MAX_PICKLED_CLICKS = 200_000_000
@@ -81,6 +81,9 @@ class SessionFile:
         items = sessions.flatten()
         lines = block.line + pc.list_parent_indices(sessions).to_numpy()
         refuse_long_ids(items, self.path, lines)
+        if (bad := has_control_character(items)).any():
+            shown = f"line {lines[bad.argmax()]}: the id {items[bad.argmax()].as_py()!r}"
+            raise UserError(f"{self.path}, {shown} holds a control character. Use one separator throughout.")
         rows = self.number * FILE_ROWS + lines
         table = pa.table(
             {

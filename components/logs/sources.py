@@ -41,6 +41,11 @@ class Source(Protocol):
     def __str__(self) -> str: ...
 
 
+def has_control_character(ids: pa.Array) -> np.ndarray:
+    """Such an id cannot be served: tabs separate the ids of a request, and line breaks those of the vocabulary."""
+    return _mask(pc.match_substring_regex(ids, r"[\x00-\x1f]"))
+
+
 def refuse_long_ids(ids: pa.Array, path: str, lines: np.ndarray) -> None:
     too_long = np.flatnonzero(pc.binary_length(ids).to_numpy() > MAX_ID_BYTES)
     if len(too_long):
@@ -115,7 +120,7 @@ class Log:
             drop("other event type", ~_mask(pc.is_in(pc.utf8_lower(texts["event"]), wanted)))
         drop("no item id", no_item, item)
         drop(f"no {'session' if kind == 'session' else 'visitor'} id", _mask(pc.is_in(key, NO_VISITOR)), key)
-        drop(BAD_ID, _mask(pc.match_substring_regex(item, "[\t\r\n]")), item)
+        drop(BAD_ID, has_control_character(item), item)
         refuse_long_ids(item, path, lines)
         refuse_long_ids(key, path, lines)
 

@@ -265,3 +265,17 @@ def test_real_logs(tmp_path, name, settings, rows, first):
     assert summary.account.read == rows
     assert set(summary.account.dropped) <= {"one-click session"}
     assert first in [session[: len(first)] for session in sessions]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("separator", [",", ";", "\t", " ", ", "])
+def test_session_files(tmp_path, separator, newline):
+    content = "\ufeff007,7,\n\n7,NA,8\n".replace(",", separator).replace("\n", newline)
+    assert read(tmp_path, content, "train.txt", format="sessions")[1] == [["007", "7"], ["7", "NA", "8"]]
+
+
+def test_no_reader_lets_in_an_id_that_could_not_be_served(tmp_path):
+    summary, sessions = read(tmp_path, text() + 's1,"a\tb",2026-03-13\ns1,"a\nb",2026-03-13\ns1,a\0,2026-03-13\n')
+    assert (sessions, summary.account.broken) == (SESSIONS, 3)
+    with pytest.raises(UserError, match="control character"):
+        read(tmp_path, pickle.dumps([["a\nb", "c"]]), "train.txt", format="sessions")

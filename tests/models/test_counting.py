@@ -71,8 +71,11 @@ def test_the_rerankers_features():
     items, features = found.items[1].numpy(), found.of_pair[1].numpy()
     assert {5, 6, 7, 9} <= set(items)
     assert_allclose(np.exp(3 * features[:, 0]), model.network(Prefixes.of([session]))[0].numpy()[items], rtol=1e-3)
-    assert_allclose(np.expm1(features[:, 3 + FACTS + 5]), [session.count(item) for item in items], atol=1e-5)
-    first = 3 + FACTS + 6
+    assert_allclose(np.expm1(features[:, 3 + FACTS + 4]), [session.count(item) for item in items], atol=1e-5)
+    retraced = model.candidates(Prefixes.of([[7, 5, 9, 8, 5]] * 2))
+    for column, item in ((8, 9), (9, 7)):  # 9 followed the last item before, and 7 led to it
+        assert list(retraced.items[1][retraced.of_pair[1, :, 3 + FACTS + column] > 0]) == [item]
+    first = 3 + FACTS + 10
     for number, weights in enumerate([[0, 0, 0, 1], [0.7**3, 0.7**2, 0.7, 1], [0.25] * 4, [0, 0, 1, 0]]):
         for column, table in enumerate(TABLES):
             sums = [
