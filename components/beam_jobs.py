@@ -19,7 +19,8 @@ from nextclick.serving.errors import UserError
 
 # Named, because Beam's default local runner tries to download one.
 LOCAL = "--runner=FnApiRunner"
-THREADS = ["--direct_running_mode=multi_threading", f"--direct_num_workers={min(os.cpu_count() or 1, 8)}"]
+# Threads in this process, which Arrow, DuckDB and NumPy let run at once. Beam's other modes open ports to the network.
+THREADS = f"--direct_num_workers={min(os.cpu_count() or 1, 8)}"
 # Beam does not know Dask's runner by name, and that runner would give 128 of our large elements to one task.
 DASK = ["--runner=apache_beam.runners.dask.dask_runner.DaskRunner", "--dask_partition_size=1"]
 
@@ -66,7 +67,7 @@ class Jobs:
         given = [
             flag for option in settings.options for flag in (DASK if option == "--runner=DaskRunner" else [option])
         ]
-        self.flags, self.out = [LOCAL, *THREADS, *given], out
+        self.flags, self.out = [LOCAL, THREADS, *given], out
         self.block_bytes = settings.block_bytes
         shared = PipelineOptions(self.flags).view_as(GoogleCloudOptions).temp_location
         self.scratch = Scratch(FileSystems.join(shared or str(out), f"scratch-{uuid.uuid4().hex}"))

@@ -1,5 +1,6 @@
 """Evaluate: score the exports, and judge the model against the baselines and the live one."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from nextclick.components.summaries import (
     Trained,
 )
 from nextclick.components.workspace import Release
+from nextclick.serving.errors import UserError
 from nextclick.serving.runtime import Runtime
 from nextclick.serving.versions import describe
 
@@ -44,8 +46,9 @@ def _against_live(
     if summary.new_after is None or Ingested.read(live.checkpoint).newest > summary.new_after:
         return None
     unseen = (block.starts > summary.new_after)[examples.session]
-    with Runtime(live.export) as runtime:
+    with suppress(UserError), Runtime(live.export) as runtime:  # a damaged live model must not block its successor
         return gate.Match(rival, ours[unseen], examples.rank(runtime.run).ranks[unseen], examples.session[unseen])
+    return None
 
 
 def evaluate(
@@ -74,7 +77,7 @@ def evaluate(
         if live and (match := _against_live(live, lineage, summary, block, examples, ranks["model"])):
             matches.append(match)
         elif live:
-            notes.append("It was not compared with the live model: too few sessions are known to be new to both.")
+            notes.append("It was not compared with the live model: too few sessions are new to both, or it is damaged.")
     else:
         notes.append("No session was held out, so it was compared with nothing. A longer log would allow that.")
     if examples := Examples(read_part(ingested, "test").lists(), settings.min_prefix):

@@ -59,6 +59,9 @@ def push(inputs: dict[str, Path], settings: PushSettings, workspace: Workspace, 
             if (inputs[stage] / name).exists():
                 shutil.copy(inputs[stage] / name, kept)
     used = [*versions.numbered(workspace.serving), *versions.numbered(workspace.rolled_back)]
+    used += [
+        path for path in versions.numbered(workspace.checkpoints) if not (path / Lineage.file).exists()
+    ]  # not ours
     version = str(1 + max((int(path.name) for path in used), default=0))
     shutil.rmtree(workspace.checkpoints / version, ignore_errors=True)  # left by a push that was killed halfway
     versions.publish(kept, workspace.checkpoints / version)
@@ -69,7 +72,8 @@ def push(inputs: dict[str, Path], settings: PushSettings, workspace: Workspace, 
 
 def roll_back(workspace: Workspace) -> str:
     """Moves the newest version aside. A server then goes back to the one before it."""
-    versions.newest(workspace.serving)
+    if not versions.numbered(workspace.serving):
+        raise UserError(f"There is no pushed model in {workspace.root}. Name a run's folder.")
     with workspace.locked():
         *older, live = versions.numbered(workspace.serving)
         if not older:

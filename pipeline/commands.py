@@ -38,7 +38,7 @@ def _values(options: Namespace) -> dict[str, Any]:
     if not values.get("logs") and options.command in ("train", "evaluate"):
         saved = Workspace(Path(values["out"])).config
         earlier = json.loads(saved.read_bytes()) if saved.exists() else {}
-        if options.model:
+        if "name" in values.get("model", {}):
             earlier.pop("model", None)
         values = configs.merged(earlier, values)
     if not values.get("logs"):
@@ -108,9 +108,10 @@ def recommend(options: Namespace) -> None:
 def serve(options: Namespace) -> None:
     versions.newest(options.folder)
     with console.frameworks_log_to(os.devnull):
-        from nextclick.serving.server import serve
+        from nextclick.serving import server
 
-        serve(versions.base_path(options.folder), options.host, options.port, options.rest_port)
+        loader = server.load(versions.base_path(options.folder))
+    server.serve(loader, options.host, options.port, options.rest_port)
 
 
 def score(options: Namespace) -> None:
@@ -136,7 +137,8 @@ def score(options: Namespace) -> None:
 def rollback(options: Namespace) -> None:
     from nextclick.components.push import roll_back
 
-    console.say(roll_back(Workspace(versions.base_path(options.folder).absolute().parent)))
+    is_base_path = options.folder.name == "serving" and versions.base_path(options.folder) == options.folder
+    console.say(roll_back(Workspace(options.folder.parent if is_base_path else options.folder)))
 
 
 def deploy(options: Namespace) -> None:

@@ -18,6 +18,7 @@ from nextclick.components.summaries import PAGE, Evaluated, Ingested, Lineage
 from nextclick.components.workspace import Release, Workspace, fingerprint, write_whole
 from nextclick.pipeline import summary
 from nextclick.pipeline.config import Config
+from nextclick.serving.errors import UserError
 
 Folders = dict[str, Path]
 
@@ -32,7 +33,10 @@ class Run:
     def files(self) -> tuple[list[LogFile], list[LogFile]]:
         config = self.config
         test = find_logs([config.test]) if config.test else []
-        return [log for log in find_logs(config.logs, config.out) if log not in test] or test, test
+        logs = [log for log in find_logs(config.logs, config.out) if log not in test]
+        if not logs:
+            raise UserError("The --test file is the log itself, and a model cannot be tested on what it learned from.")
+        return logs, test
 
     @cached_property
     def data(self) -> str:

@@ -8,6 +8,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from nextclick.serving import contract, wire
+from nextclick.serving.errors import UserError
 from nextclick.serving.runtime import WARM_UP, Runtime
 from nextclick.serving.signatures import Signatures
 from nextclick.serving.versions import DESCRIPTION, Description
@@ -51,8 +52,8 @@ def check_serves(folder: Path) -> str | None:
     try:
         with Runtime(folder) as runtime:
             answers = runtime.warm_up()
-    except (tf.errors.OpError, OSError) as error:
-        return f"its export does not run in the C++ session runtime ({error})"
+    except (tf.errors.OpError, UserError) as error:
+        return f"its export does not run in the C++ session runtime ({str(error.__cause__ or error)[:200]})"
     if not all(np.isfinite(answer["scores"]).all() for answer in answers) or not answers[0]["count"].all():
         return "it gives empty lists, or scores that are not finite"
     return None

@@ -14,6 +14,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 from nextclick.models.settings import scoring_batch
 from nextclick.serving import versions, wire
 from nextclick.serving.contract import Arrays
+from nextclick.serving.errors import UserError
 
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
 
@@ -44,8 +45,12 @@ class Runtime:
         if inline:
             config.inter_op_parallelism_threads, config.intra_op_parallelism_threads = -1, 1
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
-        with self._session.graph.as_default():
-            meta = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+        try:
+            with self._session.graph.as_default():
+                meta = tf.compat.v1.saved_model.load(self._session, ["serve"], str(folder))
+        except (tf.errors.OpError, OSError, RuntimeError, ValueError) as error:
+            cause = next((line for line in str(error).splitlines() if line.strip()), "")[:200]
+            raise UserError(f"{folder} is damaged ({cause}). `nextclick rollback` goes back a version.") from error
         # Copies, so that the whole MetaGraph is not kept alive behind them.
         self.signatures = {name: copy.deepcopy(s) for name, s in meta.signature_def.items() if name[:2] != "__"}
         self.input_types = {name: {k: v.dtype for k, v in s.inputs.items()} for name, s in self.signatures.items()}

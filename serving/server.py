@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -35,6 +36,8 @@ async def _serve(loader: Loader, host: str, port: int, rest_port: int) -> None:
     await runner.setup()
     address = f"[{host}]" if ":" in host else host
     try:
+        if port:  # so that a taken port is found by Python, before gRPC writes its own message
+            socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
         port = server.add_insecure_port(f"{address}:{port}")
         await web.TCPSite(runner, host, rest_port, backlog=1024).start()
     except (RuntimeError, OSError):
@@ -51,8 +54,7 @@ async def _serve(loader: Loader, host: str, port: int, rest_port: int) -> None:
     _tell("Stopped.")
 
 
-def serve(base: Path, host: str, port: int, rest_port: int) -> None:
-    """Serves the versions under `base` until SIGINT or SIGTERM, and then finishes the requests it has taken."""
+def load(base: Path) -> Loader:
     # Two pauses that would set the tail latency: the collector walking TensorFlow's million objects, and a thread
     # waiting Python's default 5 ms for its turn.
     gc.freeze()
@@ -61,4 +63,9 @@ def serve(base: Path, host: str, port: int, rest_port: int) -> None:
     loader.poll()
     if loader.live is None:
         raise UserError(f"No version in {base} loads. Name a run's folder, or push a model with `nextclick run`.")
+    return loader
+
+
+def serve(loader: Loader, host: str, port: int, rest_port: int) -> None:
+    """Serves until SIGINT or SIGTERM, and then finishes the requests it has taken."""
     uvloop.run(_serve(loader, host, port, rest_port))

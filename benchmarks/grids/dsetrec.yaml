@@ -6,6 +6,5 @@ groups:
       with positions: {positions: true}
       no autoregression: {every_prefix: false}
       no set extension: {set_extension: false}
-      max pool: {first_pool: max}
       attention pool: {first_pool: attention}
       TOP1: {loss: top1}

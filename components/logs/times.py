@@ -1,5 +1,6 @@
 """Times in any usual spelling, to microseconds since 1970 in UTC. DuckDB does the parsing."""
 
+from functools import cache
 from typing import NamedTuple
 
 import duckdb
@@ -40,10 +41,15 @@ _ISO = "CASE WHEN regexp_matches(x, '^[0-9]{4}') THEN epoch_us(try_cast(x AS TIM
 _YEARS_1900_TO_2200 = (-2208988800 * SECOND, 7258118400 * SECOND)
 
 
-def database() -> duckdb.DuckDBPyConnection:
+@cache
+def _engine() -> duckdb.DuckDBPyConnection:
     """In memory, and never downloading an extension."""
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    return connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return duckdb.connect(config={"autoinstall_known_extensions": False})
+
+
+def database() -> duckdb.DuckDBPyConnection:
+    """A connection for one thread."""
+    return _engine().cursor().execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
 
 class Clock(NamedTuple):

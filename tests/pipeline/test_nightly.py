@@ -173,3 +173,16 @@ def test_what_a_newer_release_stored_is_refused_by_name(out, capfd):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": versions.FORMAT + 1}))
     assert nextclick("recommend", out, "x") == 1
     assert "Upgrade nextclick" in capfd.readouterr().err
+
+
+def test_a_damaged_version_is_one_message_and_rollback_touches_only_the_folder_it_is_given(out, capfd):
+    (shutil.copytree(out / "serving" / "1", out / "serving" / "2") / "saved_model.pb").write_bytes(b"damaged")
+    assert nextclick("recommend", out, "x") == nextclick("rollback", out / "report") == 1
+    assert "is damaged" in capfd.readouterr().err
+    assert pushed_versions(out) == ["1", "2"]
+    assert nextclick("rollback", out / "serving") == nextclick("recommend", out, "x") == 0
+
+
+def test_a_log_is_not_its_own_test_file(shop_log, tmp_path, capfd):
+    assert run_direct(shop_log, "--test", shop_log, "--out", tmp_path) == 1
+    assert "is the log itself" in capfd.readouterr().err
