@@ -108,7 +108,7 @@ def main() -> None:
     in_process(options.folder, prefixes)
     gc.collect()
     gc.freeze()  # or the sender's own collections would be charged to the server
-    command = [measure.NEXTCLICK, "serve", options.folder, "--port", "0", "--rest-port", "0"]
+    command = [str(measure.NEXTCLICK), "serve", str(options.folder), "--port", "0", "--rest-port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             announced = (re.search(r"gRPC on (\S+), REST on (\S+)", line) for line in server.stdout or ())
