@@ -38,7 +38,7 @@ def main() -> None:
     parser = measure.parser(__doc__, "peers")
     parser.add_argument("split", type=Path, help="a folder with train.txt.gz and test.txt.gz")
     parser.add_argument("--models", nargs="*", default=["hybrid", "dsetrec"])
-    parser.add_argument("--seconds", nargs="+", default=["40", "120"], help="when to score each peer's training")
+    parser.add_argument("--seconds", nargs="+", default=["20", "60"], help="when to score each peer's training")
     options = parser.parse_args()
     python, curves = environment(options.out / "environment"), dict[str, Points]()
 

@@ -4,3 +4,4 @@ groups:
       encoder alone: {pointer: false, rerank: false}
       with pointer: {rerank: false}
       with re-ranker: {pointer: false}
+      hybrid: {}
