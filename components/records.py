@@ -46,6 +46,11 @@ def _strings(array: np.ndarray) -> pa.Array:
     return pa.array(array, pa.binary()).cast(pa.string())
 
 
+def places_in(vocabulary: pa.Array, ids: pa.Array) -> np.ndarray:
+    """Each id's place in `vocabulary`, or UNKNOWN."""
+    return pc.fill_null(pc.index_in(ids, vocabulary), UNKNOWN).to_numpy()
+
+
 @dataclass(frozen=True)
 class SessionBlock:
     """Sessions with the shop's own ids: click i is on `ids[clicks[i]]`."""
@@ -76,8 +81,7 @@ class SessionBlock:
 
     def numbered(self, vocabulary: pa.Array) -> Sessions:
         """With each item as its place in `vocabulary`, or as unknown."""
-        numbers = pc.fill_null(pc.index_in(self.ids, vocabulary), UNKNOWN).to_numpy()
-        return Sessions(numbers[self.clicks], self.lengths)
+        return Sessions(places_in(vocabulary, self.ids)[self.clicks], self.lengths)
 
     def counts(self) -> pa.Table:
         return pa.table({"item": self.ids, "clicks": np.bincount(self.clicks, minlength=len(self.ids))})

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import keras
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nextclick.components import console
 from nextclick.components.hypergraph import read_snapshot, read_vocabulary
 from nextclick.components.monitoring import Monitor
-from nextclick.components.records import read_part
+from nextclick.components.records import places_in, read_part
 from nextclick.components.summaries import CHECKPOINT, FINAL, MEASURED, Ingested, Trained
 from nextclick.components.workspace import Release
 from nextclick.models import fitting
@@ -33,7 +32,7 @@ def _start_from(live: Release | None, settings: ModelSettings, ingested: Path, i
         console.say("  The live model has other settings, so this one starts from scratch.")
         return None
     console.say(f"  Going on from version {live.export.name}, with its item vectors matched by id.")
-    old_rows = pc.fill_null(pc.index_in(ids, pa.array(read_vocabulary(live.checkpoint), pa.string())), -1).to_numpy()
+    old_rows = places_in(pa.array(read_vocabulary(live.checkpoint), pa.string()), ids)
     new_sessions = int((read_part(ingested, "train").ends > new_after).sum())
     return fitting.Start(keras.saving.load_model(live.checkpoint / CHECKPOINT), old_rows, new_sessions)
 

@@ -20,7 +20,6 @@ from nextclick.models.training import Trainer, Watcher, best_epoch, validator
 CATCH_UP_PASSES = 3
 OLD_PER_NEW = 2.0
 CATCH_UP_RATE = 0.5
-RERANKER_EPOCHS = 5
 
 
 class Start(NamedTuple):
@@ -85,7 +84,7 @@ def fit(
     if settings.rerank:
         if start:
             fitted.model.scorer.set_weights(start.model.scorer.get_weights())
-        fit_reranker(fitted.model, validation, watcher, "reranker", RERANKER_EPOCHS)
+        fit_reranker(fitted.model, validation, watcher, "reranker")
     return fitted
 
 
@@ -93,7 +92,7 @@ def teach_reranker(model: Recommender, validation: Sessions, holdout: Sessions, 
     """Once the model is measured, its re-ranker may learn from the newest sessions too: they are most like the next."""
     if model.settings.rerank and len(holdout):
         newer = validation.take(np.arange(len(validation))[-len(holdout) * 3 // 2 :])
-        fit_reranker(model, Sessions.join([newer, holdout]), watcher, "reranker-update", RERANKER_EPOCHS)
+        fit_reranker(model, Sessions.join([newer, holdout]), watcher, "reranker-update")
 
 
 def update(fitted: Fitted, snapshot: Snapshot, new_sessions: int, watcher: Watcher) -> Recommender:

@@ -15,7 +15,7 @@ from nextclick.models.training import Progress, Watcher, learning_rate, map_exam
 MAX_EXAMPLES = 80_000  # at 16 kB each
 CHECK_SHARE, MAX_CHECKED = 0.15, 2048  # the oldest examples choose the epoch, and may choose no training at all
 NOISE = 0.02  # of their loss; within it the later epoch wins, since its learning rate has settled further
-BATCH_SIZE, LEARNING_RATE = 128, 6e-3
+EPOCHS, BATCH_SIZE, LEARNING_RATE = 5, 128, 6e-3
 
 
 def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
@@ -46,9 +46,9 @@ def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
     return [array[:filled] for array in arrays]
 
 
-def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, phase: str, epochs: int) -> None:
+def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, phase: str) -> None:
     """A softmax over each example's candidates. With too few examples to check it on, the re-ranker stays as it is."""
-    watcher.start(phase, epochs + 1, resume=False)
+    watcher.start(phase, EPOCHS + 1, resume=False)
     examples, scorer = _examples(model, sessions), model.scorer
     checked = min(int(len(examples[0]) * CHECK_SHARE), MAX_CHECKED)
     learned = len(examples[0]) - checked
@@ -75,10 +75,10 @@ def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, phase: s
 
     random, steps = np.random.default_rng(model.settings.seed), learned // BATCH_SIZE
     progress, lowest = Progress(best=scorer.get_weights()), check()
-    for epoch in range(epochs):
+    for epoch in range(EPOCHS):
         started, values = time.perf_counter(), []
         for number, rows in enumerate(checked + random.permutation(learned)[: steps * BATCH_SIZE].reshape(steps, -1)):
-            rate = learning_rate(LEARNING_RATE, (epoch * steps + number + 0.5) / (epochs * steps))
+            rate = learning_rate(LEARNING_RATE, (epoch * steps + number + 0.5) / (EPOCHS * steps))
             values.append(float(step([array[rows] for array in examples], np.array(rate, np.float32))))
         speed, value = learned / (time.perf_counter() - started), check()
         losses = {"loss/reranker": math.fsum(values) / steps, "loss/reranker_unseen": value}
