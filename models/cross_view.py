@@ -8,6 +8,7 @@ from nextclick.models.prefixes import Prefixes
 
 TEMPERATURE = 0.2
 SAMPLES = 10
+DRAWS = 1024  # at least one in twenty is a hit; should too few be, the next best item fills in
 
 
 def unit(vectors: tf.Tensor) -> tf.Tensor:
@@ -47,10 +48,13 @@ class HardSamples(Part):
         rows, items = tf.shape(logits)[0], tf.shape(logits)[1]
         best = tf.minimum(SAMPLES, items // 2)
         pool = tf.maximum(items // 10, 2 * best)
-        ranked = tf.math.top_k(logits, pool).indices
-        shares = keras.random.uniform((rows, SAMPLES), seed=self.seeds)
-        places = tf.minimum(best + tf.cast(shares * tf.cast(pool - best, tf.float32), tf.int32), pool - 1)
-        return ranked[:, :best], tf.gather(ranked, places, batch_dims=1)
+        lowest = tf.raw_ops.NthElement(input=logits, n=pool - 1, reverse=True)[:, None]
+        top = tf.math.top_k(logits, best + 1)
+        # Ranking a tenth of the catalogue is slow, so this draws from all of it and keeps the draws that hit that part.
+        drawn = keras.random.randint((rows, DRAWS), 0, items, seed=self.seeds)
+        values = tf.gather(logits, drawn, batch_dims=1)
+        hits, places = tf.math.top_k(tf.cast((values >= lowest) & (values <= top.values[:, -1:]), tf.int32), SAMPLES)
+        return top.indices[:, :-1], tf.where(hits > 0, tf.gather(drawn, places, batch_dims=1), top.indices[:, -1:])
 
 
 def contrast(last: tf.Tensor, session: tf.Tensor, positives: tf.Tensor, negatives: tf.Tensor) -> tf.Tensor:

@@ -21,19 +21,24 @@ def keep_all(scores: tf.Tensor) -> tf.Tensor:
 
 
 def add_at(scores: tf.Tensor, rows: tf.Tensor, items: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
-    return tf.tensor_scatter_nd_add(scores, tf.stack([rows, items], axis=1), amounts)
+    """As `tf.tensor_scatter_nd_add`, which takes ten times as long for each amount."""
+    added = tf.math.unsorted_segment_sum(amounts, rows * scores.shape[1] + items, tf.size(scores))
+    return scores + tf.reshape(added, [-1, scores.shape[1]])
 
 
-def best(scores: tf.Tensor, k: int | tf.Tensor, num_items: int) -> tuple[tf.Tensor, tf.Tensor]:
+def best(scores: tf.Tensor, k: int | tf.Tensor, num_items: int, ordered: bool = True) -> tuple[tf.Tensor, tf.Tensor]:
     """`tf.math.top_k`, several times faster on a large catalogue: the best k are within the k best groups of items."""
     if num_items < 2 * GROUP * MAX_K:
-        return tuple(tf.math.top_k(scores, tf.minimum(k, num_items)))
-    groups, rows = -(-num_items // GROUP), tf.shape(scores)[0]
+        return tuple(tf.math.top_k(scores, tf.minimum(k, num_items), ordered))
+    groups = -(-num_items // GROUP)
     scores = tf.pad(scores, [[0, 0], [0, groups * GROUP - num_items]], constant_values=2 * BANNED)
-    chosen = tf.math.top_k(tf.reduce_max(tf.reshape(scores, [rows, GROUP, groups]), axis=1), k).indices
-    items = tf.reshape(chosen[:, :, None] + groups * tf.range(GROUP), [rows, GROUP * k])
-    scores, order = tf.math.top_k(tf.gather(scores, items, batch_dims=1), k)
-    return scores, tf.gather(items, order, batch_dims=1)
+    scores = tf.reshape(scores, [-1, groups, GROUP])
+    peaks, chosen = tf.math.top_k(tf.reduce_max(scores, axis=2), k, sorted=False)
+    scores = tf.reshape(tf.gather(scores, chosen, batch_dims=1), [-1, GROUP * k])
+    # What is below all k peaks is out already, and top_k passes over equal values faster.
+    scores = tf.where(scores < tf.reduce_min(peaks, axis=1, keepdims=True), 2 * BANNED, scores)
+    scores, places = tf.math.top_k(scores, k, ordered)
+    return scores, GROUP * tf.gather(chosen, places // GROUP, batch_dims=1) + places % GROUP
 
 
 class Recommender(keras.Model):

@@ -139,7 +139,7 @@ class Reranked(Recommender):
             tf.concat([masses.pointed, tf.gather(pull, links.token) * links.values[:, TABLES.index("cosine")]], axis=0),
         )
         count = min(CANDIDATES, self.num_items)
-        merits, chosen = best(keep(merits), count, self.num_items)
+        merits, chosen = best(keep(merits), count, self.num_items, ordered=False)
         chosen, order = tf.math.top_k(-chosen, count)
         return -chosen, tf.gather(merits, order, batch_dims=1) > BANNED
 
@@ -150,8 +150,7 @@ class Reranked(Recommender):
         token, neighbour, cell = self.neighbours(items)
         links = Links(token, tf.gather(prefixes.row, token), neighbour, self.neighbours.values(cell))
         of_prefix = self._prefix_features(prefixes, masses)
-        with tf.control_dependencies([of_prefix]):  # nothing else then needs the masses, so they change in place
-            chosen, allowed = self._choose(prefixes, masses, readings, links, keep)
+        chosen, allowed = self._choose(prefixes, masses, readings, links, keep)
         keys, flat = tf.reshape(chosen + self.num_items * tf.range(size)[:, None], [-1]), tf.reshape(chosen, [-1])
 
         def slots(rows: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:

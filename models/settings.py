@@ -9,7 +9,7 @@ Pool = Literal["mean", "sum", "max", "min"]
 
 def scoring_batch(num_items: int) -> int:
     """How many sessions to score at once, so that memory depends on neither their number nor the catalogue."""
-    return max(1, min(256, 2**23 // num_items))
+    return max(1, min(256, 2**22 // num_items))
 
 
 class Settings(BaseModel):
