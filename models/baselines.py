@@ -9,7 +9,7 @@ import tensorflow as tf
 from nextclick.models.neighbours import TABLES
 from nextclick.models.parts import constant, saveable
 from nextclick.models.prefixes import Prefixes
-from nextclick.models.recommender import Recommender, add_at
+from nextclick.models.recommender import Recommender, summed_at
 from nextclick.models.sessions import Rows, ranges
 from nextclick.models.settings import ModelSettings
 from nextclick.models.snapshot import Snapshot
@@ -38,12 +38,12 @@ class Popularity(Recommender):
         return None
 
     def call(self, prefixes: Prefixes) -> tf.Tensor:
-        evidence, shape = self.evidence(prefixes), [prefixes.size, self.num_items]
-        if evidence is None:
-            return tf.broadcast_to(self.popularity, shape)
+        if (evidence := self.evidence(prefixes)) is None:
+            return tf.broadcast_to(self.popularity, [prefixes.size, self.num_items])
         # Larger amounts get a larger nudge, which would otherwise be lost in rounding.
         (rows, items, amounts), nudges = evidence, POPULARITY_WEIGHT * self.popularity
-        return add_at(tf.broadcast_to(nudges, shape), rows, items, amounts * (1 + 100 * tf.gather(nudges, items)))
+        amounts *= 1 + 100 * tf.gather(nudges, items)
+        return summed_at(rows, items, amounts, prefixes.size, self.num_items) + nudges
 
 
 @saveable

@@ -1,6 +1,6 @@
 """The learned models: an item table, an encoder and a softmax, with the parts that the settings ask for."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ from nextclick.models.hypergraph import Hypergraph, HypergraphConvolution
 from nextclick.models.optimizer import Optimizer, RowAdam
 from nextclick.models.parts import constant, normal, saveable
 from nextclick.models.prefixes import Prefixes
-from nextclick.models.recommender import Recommender, add_at
+from nextclick.models.recommender import Recommender, summed_at
 from nextclick.models.set_encoder import MeanEncoder, SetEncoder
 from nextclick.models.settings import ModelSettings
 from nextclick.models.transformer import TransformerEncoder
@@ -41,15 +41,6 @@ def _renumber(negatives: tf.Tensor, targets: tf.Tensor, prefixes: Prefixes) -> t
     return touched, targets, prefixes._replace(clicks=clicks)
 
 
-class Masses(NamedTuple):
-    """A softmax before its division."""
-
-    sessions: tf.Tensor  # [B, d] the session vectors
-    catalogue: tf.Tensor  # [B, N]
-    pointed: tf.Tensor  # [T] zero without a pointer
-    total: tf.Tensor  # [B]
-
-
 @saveable
 class Network(Recommender):
     """BCHRec, DSETRec, the GRU baseline and the first stage of `hybrid`. Its scores are probabilities."""
@@ -70,7 +61,7 @@ class Network(Recommender):
         self.pointer = Pointer(s.width, s.max_length, s.scale) if s.pointer else None
         has_views = s.contrast_weight or s.divergence_weight
         self.views = CrossViewLosses(s.graph_depth, s.scale, s.epsilon, s.perturbation) if has_views else None
-        self._scale = 1.0 if s.loss == "top1" else s.scale
+        self.scale = 1.0 if s.loss == "top1" else s.scale
 
     def _normalise(self, vectors: tf.Tensor) -> tf.Tensor:
         """TOP1 is defined on raw dot products; everything else scores by cosine."""
@@ -110,21 +101,26 @@ class Network(Recommender):
             return sessions, tf.zeros_like(prefixes.row, tf.float32)
         return sessions, tf.exp(tf.minimum(self.pointer(clicks, sessions, prefixes), MAX_LOGIT))
 
-    def masses(self, prefixes: Prefixes) -> Masses:
-        """BCHRec Eq. 12, DSETRec Eq. 7."""
-        sessions, pointed = self._encode(tf.gather(self.catalogue.value, prefixes.clicks), prefixes, training=False)
-        logits = tf.pad(self._scale * sessions, [[0, 0], [0, 1]], constant_values=1.0) @ self.by_column
+    def read(self, prefixes: Prefixes) -> tuple[tf.Tensor, tf.Tensor]:
+        """The session vectors [B, d], and each token's mass in the softmax [T], which is zero without a pointer."""
+        return self._encode(tf.gather(self.catalogue.value, prefixes.clicks), prefixes, training=False)
+
+    def masses(self, sessions: tf.Tensor) -> tf.Tensor:
+        """[B, N]: the numerators of BCHRec Eq. 12 and DSETRec Eq. 7."""
+        logits = tf.pad(self.scale * sessions, [[0, 0], [0, 1]], constant_values=1.0) @ self.by_column
         if self.settings.loss == "top1":
             logits -= tf.reduce_max(logits, axis=1, keepdims=True)
-        catalogue = tf.exp(logits)
-        return Masses(sessions, catalogue, pointed, tf.reduce_sum(catalogue, axis=1) + prefixes.sum(pointed))
+        return tf.exp(logits)
 
     def mass_of(self, cosines: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
-        return tf.exp(self._scale * cosines + tf.gather(self.bias.value, items))
+        return tf.exp(self.scale * cosines + tf.gather(self.bias.value, items))
 
     def call(self, prefixes: Prefixes) -> tf.Tensor:
-        masses = self.masses(prefixes)
-        return add_at(masses.catalogue, prefixes.row, prefixes.items, masses.pointed) / masses.total[:, None]
+        sessions, pointed = self.read(prefixes)
+        masses = self.masses(sessions)
+        if self.pointer:
+            masses += summed_at(prefixes.row, prefixes.items, pointed, prefixes.size, self.num_items)
+        return masses / tf.reduce_sum(masses, axis=1, keepdims=True)
 
     def loss_terms(
         self, prefixes: Prefixes, targets: tf.Tensor, negatives: tf.Tensor, chance: tf.Tensor, graph: Hypergraph | None

@@ -20,10 +20,10 @@ def keep_all(scores: tf.Tensor) -> tf.Tensor:
     return scores
 
 
-def add_at(scores: tf.Tensor, rows: tf.Tensor, items: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
-    """As `tf.tensor_scatter_nd_add`, which takes ten times as long for each amount."""
-    added = tf.math.unsorted_segment_sum(amounts, rows * scores.shape[1] + items, tf.size(scores))
-    return scores + tf.reshape(added, [-1, scores.shape[1]])
+def summed_at(rows: tf.Tensor, items: tf.Tensor, amounts: tf.Tensor, size: tf.Tensor, num_items: int) -> tf.Tensor:
+    """[size, num_items]. As `tf.scatter_nd`, which takes ten times as long for each amount."""
+    cells = tf.math.unsorted_segment_sum(amounts, rows * num_items + items, size * num_items)
+    return tf.reshape(cells, [-1, num_items])
 
 
 def best(scores: tf.Tensor, k: int | tf.Tensor, num_items: int, ordered: bool = True) -> tuple[tf.Tensor, tf.Tensor]:

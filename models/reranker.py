@@ -9,12 +9,13 @@ import tensorflow as tf
 from nextclick.models.cross_view import unit
 from nextclick.models.hypergraph import Hypergraph, HypergraphConvolution
 from nextclick.models.neighbours import PRIOR, TABLES, session_ages
-from nextclick.models.network import Masses, Network
+from nextclick.models.network import Network
 from nextclick.models.parts import Part, constant, dense, saveable
 from nextclick.models.prefixes import Prefixes
-from nextclick.models.recommender import BANNED, Filter, Recommender, add_at, best, keep_all
+from nextclick.models.recommender import BANNED, Filter, Recommender, best, keep_all, summed_at
 from nextclick.models.sessions import Rows, Sessions
 from nextclick.models.settings import ModelSettings
+from nextclick.models.shortlist import Shortlist
 from nextclick.models.sparse_rows import SparseRows
 
 CANDIDATES = 128
@@ -60,6 +61,16 @@ def _click_facts(prefixes: Prefixes) -> tf.Tensor:
     led_to_it = tf.pad(same[:-1], [[1, 0]]) * tf.minimum(position - 1, 1) * tf.minimum(position, 1)
     is_third = tf.cast(prefixes.position == 2, tf.float32)
     return tf.stack([tf.ones_like(same), is_first, is_third, 0.92**position, followed_it, led_to_it], axis=1)
+
+
+class Masses(NamedTuple):
+    """The first stage's softmax before its division."""
+
+    sessions: tf.Tensor  # [B, d] the session vectors
+    items: tf.Tensor | None  # [B, M] each session's shortlist, if there is one
+    listed: tf.Tensor  # [B, M], or [B, N] without a shortlist
+    pointed: tf.Tensor  # [T]
+    total: tf.Tensor  # [B]
 
 
 class Links(NamedTuple):
@@ -118,35 +129,65 @@ class Reranked(Recommender):
         self.facts = constant(self, "facts", (num_items, FACTS))
         self.smoothed = constant(self, "smoothed", (num_items, self.settings.width))
         self.scorer = CandidateScorer()
+        size = self.settings.shortlist
+        self.shortlist = Shortlist(num_items, self.settings.width, size) if 0 < 4 * size < num_items else None
 
     def count(self, sessions: Sessions, neighbours: Rows, graph: Hypergraph) -> None:
         """Stores all that is counted, not learned. It reads the network's item vectors, so train those first."""
         self.neighbours.fill(neighbours)
         self.facts.assign(item_facts(sessions, self.num_items))
-        vectors = unit(self.network.catalogue.value)
-        spread = HypergraphConvolution(2)(vectors - tf.reduce_mean(vectors, axis=0), graph=graph)
-        self.smoothed.assign(unit(spread - (vectors - tf.reduce_mean(vectors, axis=0)) / 3))
+        vectors = self.network.catalogue.numpy()
+        if self.shortlist:
+            self.shortlist.fill(vectors, self.network.bias.numpy())
+        centred = tf.constant(vectors - vectors.mean(axis=0))
+        self.smoothed.assign(unit(HypergraphConvolution(2)(centred, graph=graph) - centred / 3))
+
+    def _masses(self, prefixes: Prefixes) -> Masses:
+        sessions, pointed = self.network.read(prefixes)
+        if self.shortlist:
+            items, logits = self.shortlist(self.network.scale * sessions)
+            listed = tf.exp(logits)
+        else:
+            items, listed = None, self.network.masses(sessions)
+        return Masses(sessions, items, listed, pointed, tf.reduce_sum(listed, axis=1) + prefixes.sum(pointed))
 
     def _choose(
         self, prefixes: Prefixes, masses: Masses, readings: tf.Tensor, links: Links, keep: Filter
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The best items by first-stage mass plus a pull from the tables, in item order, and which are allowed."""
         pull = NEIGHBOUR_PULL * tf.gather(masses.total, prefixes.row) * (0.2 * readings[:, 1] + readings[:, 2])
-        merits = add_at(
-            masses.catalogue,
-            tf.concat([prefixes.row, links.row], axis=0),
-            tf.concat([prefixes.items, links.item], axis=0),
-            tf.concat([masses.pointed, tf.gather(pull, links.token) * links.values[:, TABLES.index("cosine")]], axis=0),
-        )
-        count = min(CANDIDATES, self.num_items)
-        merits, chosen = best(keep(merits), count, self.num_items, ordered=False)
+        pulled = tf.gather(pull, links.token) * links.values[:, TABLES.index("cosine")]
+        count, parts = min(CANDIDATES, self.num_items), [(prefixes.row, prefixes.items, masses.pointed)]
+        parts.append((links.row, links.item, pulled))
+
+        def summed(*more: tuple[tf.Tensor, ...]) -> tf.Tensor:
+            columns = (tf.concat([tf.reshape(x, [-1]) for x in c], 0) for c in zip(*parts, *more, strict=True))
+            return summed_at(*columns, prefixes.size, self.num_items)
+
+        def choose(merits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return best(keep(merits), count, self.num_items, ordered=False)
+
+        if masses.items is None:
+            merits, chosen = choose(masses.listed + summed())
+        else:
+            rows = tf.broadcast_to(tf.range(prefixes.size)[:, None], tf.shape(masses.items))
+            near = choose(summed((rows, masses.items, masses.listed)))
+            # An item of no merit was never scored: the filter left too few on the shortlist, so that row scores all.
+            is_short = tf.reduce_any(near[0] == 0, axis=1, keepdims=True)
+
+            def with_all() -> tuple[tf.Tensor, ...]:
+                whole = choose(self.network.masses(masses.sessions) + summed())
+                return tuple(tf.where(is_short, a, b) for a, b in zip(whole, near, strict=True))
+
+            # Training has no filter, and must have no branch: on one core its executor would wait for itself.
+            merits, chosen = near if keep is keep_all else tf.cond(tf.reduce_any(is_short), with_all, lambda: near)
         chosen, order = tf.math.top_k(-chosen, count)
         return -chosen, tf.gather(merits, order, batch_dims=1) > BANNED
 
     def candidates(self, prefixes: Prefixes, keep: Filter = keep_all) -> Candidates:
         """Picks the candidates and computes their features. Training and serving both call this."""
         size, count, items = prefixes.size, min(CANDIDATES, self.num_items), prefixes.items
-        masses, readings = self.network.masses(prefixes), _readings(prefixes)
+        masses, readings = self._masses(prefixes), _readings(prefixes)
         token, neighbour, cell = self.neighbours(items)
         links = Links(token, tf.gather(prefixes.row, token), neighbour, self.neighbours.values(cell))
         of_prefix = self._prefix_features(prefixes, masses)
@@ -198,7 +239,7 @@ class Reranked(Recommender):
             prefixes.sum(masses.pointed) / masses.total,
             tf.math.unsorted_segment_max(masses.pointed, prefixes.row, prefixes.size) / masses.total,
             tf.math.log(masses.total) / 3 - 4,
-            tf.math.log(tf.reduce_max(masses.catalogue, axis=1) / masses.total) / 3,
+            tf.math.log(tf.reduce_max(masses.listed, axis=1) / masses.total) / 3,
             tf.norm(prefixes.mean(tf.gather(self.network.catalogue.value, items)), axis=1),
         ]
         return tf.concat([tf.stack(features, axis=1), tf.gather(self.facts.value, last)], axis=1)

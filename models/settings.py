@@ -30,6 +30,7 @@ class ModelSettings(Settings):
     item_bias: bool = Field(True, description="Learn one number per item, added to its logit")
     pointer: bool = Field(False, description="Give the session's own clicks logits of their own")
     rerank: bool = Field(False, description="Re-rank the best candidates with item-to-item tables")
+    shortlist: int = Field(1024, ge=0, description="Items near a session that candidates come from; 0 takes them all")
 
     graph_depth: int = Field(0, ge=0, le=8, description="Hypergraph convolution layers, L")
     positions: bool = Field(True, description="Add reverse positions (Transformer and set encoders)")
@@ -78,6 +79,8 @@ class ModelSettings(Settings):
             raise ValueError("the pointer shares the catalogue's softmax, so it works with neither TOP1 nor the GRU")
         if self.rerank and not self.learns:
             raise ValueError(f"{self.name} has no item vectors for the re-ranker to read")
+        if self.rerank and self.loss == "top1":
+            raise ValueError("the re-ranker corrects a softmax's probabilities, and TOP1 gives none")
         return self
 
     @property
@@ -98,7 +101,7 @@ _DSETREC = {"encoder": "set", "positions": False, "shuffle": "sessions"}
 MODELS: dict[str, dict[str, Any]] = {
     "hybrid": {"pointer": True, "rerank": True},
     "bchrec": _BCHREC
-    | {"batch_size": 2048, "graph_depth": 1, "dropout": 0.25, "scale": 14.0, "learning_rate": 7e-3, "epochs": 4}
+    | {"batch_size": 2048, "graph_depth": 1, "width": 200, "scale": 16.0, "learning_rate": 7e-3, "epochs": 3}
     # Only `view_batch` of a batch's sessions form the session view; these give each the paper's weight.
     | {"contrast_weight": 0.0005, "divergence_weight": 0.00025},
     "bchrec-paper": _BCHREC
