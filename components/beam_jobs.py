@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
 from apache_beam.io.filesystem import BeamIOError
@@ -25,6 +25,13 @@ THREADS = f"--direct_num_workers={min(os.cpu_count() or 1, 8)}"
 DASK = ["--runner=apache_beam.runners.dask.dask_runner.DaskRunner", "--dask_partition_size=1"]
 
 
+class Parcel(NamedTuple):
+    """Where a value lies in the scratch folder."""
+
+    name: str
+    offset: int
+
+
 class Scratch:
     """A folder that the driver and every worker can reach."""
 
@@ -36,10 +43,22 @@ class Scratch:
 
     def put(self, name: str, value: object) -> None:
         with FileSystems.create(self.path(name)) as file:
-            pickle.dump(value, file)
+            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
 
-    def get(self, name: str) -> Any:
+    def send(self, name: str, keyed: Iterable[tuple[int, object]]) -> list[tuple[int, Parcel]]:
+        """Puts the values in one file, for GroupByKey to carry only their places. The local runner would otherwise
+        hold them all in memory, and copy each several times on one core.
+        """
+        parcels = []
+        with FileSystems.create(self.path(name)) as file:
+            for key, value in keyed:
+                parcels.append((key, Parcel(name, file.tell())))
+                pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+        return parcels
+
+    def get(self, name: str, offset: int = 0) -> Any:
         with FileSystems.open(self.path(name)) as file:
+            file.seek(offset)
             return pickle.load(file)  # written by this job's own workers
 
     def names(self, prefix: str) -> list[str]:

@@ -3,7 +3,7 @@
 Each is counted for two snapshots: `train`, which the measured model sees, and `all`, which the pushed model sees.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from nextclick.components.beam_jobs import Jobs, Scratch
+from nextclick.components.beam_jobs import Jobs, Parcel, Scratch
 from nextclick.components.ingest import add_counts
 from nextclick.components.records import SessionBlock, part_files, read_part, read_records, write_records
 from nextclick.components.settings import BeamSettings
@@ -36,7 +36,7 @@ class _Counting:
     bounds: np.ndarray  # shard s holds the items from bounds[s] up to bounds[s + 1]
     quantiles: list[int]
 
-    def incidence(self, name: str) -> Iterator[tuple[int, tuple]]:
+    def incidence(self, name: str) -> list[tuple[int, Parcel]]:
         block, is_train = SessionBlock.read(self.scratch.path(name)), name.startswith("in-train")
         sessions = block.numbered(self.scratch.get("vocabulary")).known()
         matrix = sessions.incidence(self.items["all"]).tocoo()
@@ -45,18 +45,19 @@ class _Counting:
         write_records(self.scratch.path(f"incidence-{name.removeprefix('in-')}.tfrecord"), [tensor])
         self.scratch.put(f"links-{name}", (is_train * np.count_nonzero(matrix.col < self.items["train"]), matrix.nnz))
         shard_of_click = np.searchsorted(self.bounds, sessions.items, side="right") - 1
-        for shard in range(len(self.bounds) - 1):
+
+        def sessions_of(shard: int) -> tuple[np.ndarray, ...]:
             wanted = np.zeros(len(sessions), bool)
             wanted[sessions.owner[shard_of_click == shard]] = True
             taken = sessions.take(wanted)
-            yield (
-                shard,
-                (taken.items, taken.lengths, block.ends[wanted], block.rows[wanted], np.full(len(taken), is_train)),
-            )
+            return taken.items, taken.lengths, block.ends[wanted], block.rows[wanted], np.full(len(taken), is_train)
 
-    def neighbours(self, group: tuple[int, Iterable[tuple]]) -> None:
+        return self.scratch.send(f"sent-{name}", ((n, sessions_of(n)) for n in range(len(self.bounds) - 1)))
+
+    def neighbours(self, group: tuple[int, Iterable[Parcel]]) -> None:
         shard = group[0]
-        items, lengths, ends, rows, is_train = map(np.concatenate, zip(*group[1], strict=True))
+        parts = (self.scratch.get(*parcel) for parcel in group[1])
+        items, lengths, ends, rows, is_train = map(np.concatenate, zip(*parts, strict=True))
         order, clicks = np.lexsort((rows, ends)), self.scratch.get("clicks")
         places = np.interp(ends, self.quantiles, np.linspace(0, 1, len(self.quantiles)))
         for name, chosen in (("train", order[is_train[order]]), ("all", order)):

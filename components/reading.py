@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nextclick.components.beam_jobs import Jobs, Scratch
+from nextclick.components.beam_jobs import Jobs, Parcel, Scratch
 from nextclick.components.logs.account import BROKEN, Account
 from nextclick.components.logs.files import Block, is_gzip
 from nextclick.components.logs.search import LogFile
@@ -48,15 +48,16 @@ class _Steps:
         if source is not None:
             yield from ((source, block) for block in source.blocks(self.block_bytes))
 
-    def parse(self, work: tuple[Source, Block]) -> list[tuple[int, pa.Table]]:
+    def parse(self, work: tuple[Source, Block]) -> list[tuple[int, Parcel]]:
         source, block = work
         clicks, account = source.clicks(block)
         self.scratch.put(f"{self.name}-account-{source.number}-{block.line}", account)
-        return by_shard(clicks, self.shards)
+        return self.scratch.send(f"{self.name}-clicks-{source.number}-{block.line}", by_shard(clicks, self.shards))
 
-    def gather(self, group: tuple[int, Iterable[pa.Table]]) -> None:
+    def gather(self, group: tuple[int, Iterable[Parcel]]) -> None:
         shard, account = group[0], Account()
-        clicks = pa.concat_tables(sorted(group[1], key=lambda table: table["row"][0].as_py()))
+        tables = (self.scratch.get(*parcel) for parcel in group[1])
+        clicks = pa.concat_tables(sorted(tables, key=lambda table: table["row"][0].as_py()))
         self.handle(shard, clicks, self.by_visitor, account)
         self.scratch.put(f"{self.name}-account-shard-{shard}", account)
 
