@@ -3,8 +3,6 @@
 import asyncio
 import gc
 import json
-import re
-import subprocess
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -108,15 +106,9 @@ def main() -> None:
     in_process(options.folder, prefixes)
     gc.collect()
     gc.freeze()  # or the sender's own collections would be charged to the server
-    command = [str(measure.NEXTCLICK), "serve", str(options.folder), "--port", "0", "--rest-port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            announced = (re.search(r"gRPC on (\S+), REST on (\S+)", line) for line in server.stdout or ())
-            address, rest = next(filter(None, announced)).groups()
-            url = f"{rest}/v1/models/{contract.MODEL_NAME}:predict"
-            uvloop.run(through_server(address, url, prefixes, items, options.rates, options.seconds))
-        finally:
-            server.terminate()
+    with measure.serving(options.folder) as (address, rest):
+        url = f"{rest}/v1/models/{contract.MODEL_NAME}:predict"
+        uvloop.run(through_server(address, url, prefixes, items, options.rates, options.seconds))
 
 
 if __name__ == "__main__":

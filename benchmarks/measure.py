@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +44,20 @@ def run(out: Path, *arguments: object, command: str = "run", fresh: bool = True)
     if fresh and (out / "work").is_dir():
         shutil.rmtree(out)
     return timed(NEXTCLICK, command, *arguments, "--out", out)
+
+
+@contextmanager
+def serving(folder: Path) -> Iterator[tuple[str, str]]:
+    """The embedded server in a process of its own: its gRPC address and its REST URL."""
+    command = [str(NEXTCLICK), "serve", str(folder), "--port", "0", "--rest-port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            announced = (re.search(r"gRPC on (\S+), REST on (\S+)", line) for line in server.stdout or ())
+            found = next(filter(None, announced))
+            yield found[1], found[2]
+        finally:
+            server.terminate()
+            server.communicate()
 
 
 def result(out: Path) -> Evaluated:

@@ -1,6 +1,6 @@
 """Running a stage's Beam jobs, on this machine or on any runner that Beam's options name."""
 
-import os
+import logging
 import pickle
 import shutil
 import uuid
@@ -15,12 +15,16 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions
 
 from nextclick.components.settings import BeamSettings
+from nextclick.models.batches import THREADS
 from nextclick.serving.errors import UserError
 
 # Named, because Beam's default local runner tries to download one.
 LOCAL = "--runner=FnApiRunner"
 # Threads in this process, which Arrow, DuckDB and NumPy let run at once. Beam's other modes open ports to the network.
-THREADS = f"--direct_num_workers={min(os.cpu_count() or 1, 8)}"
+WORKERS = f"--direct_num_workers={THREADS}"
+logging.getLogger("apache_beam.runners.portability.fn_api_runner.fn_runner").addFilter(
+    lambda record: "direct_running_mode" not in str(record.msg)  # it warns that threads will not help
+)
 # Beam does not know Dask's runner by name, and that runner would give 128 of our large elements to one task.
 DASK = ["--runner=apache_beam.runners.dask.dask_runner.DaskRunner", "--dask_partition_size=1"]
 
@@ -86,7 +90,7 @@ class Jobs:
         given = [
             flag for option in settings.options for flag in (DASK if option == "--runner=DaskRunner" else [option])
         ]
-        self.flags, self.out = [LOCAL, THREADS, *given], out
+        self.flags, self.out = [LOCAL, WORKERS, *given], out
         self.block_bytes = settings.block_bytes
         shared = PipelineOptions(self.flags).view_as(GoogleCloudOptions).temp_location
         self.scratch = Scratch(FileSystems.join(shared or str(out), f"scratch-{uuid.uuid4().hex}"))

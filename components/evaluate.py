@@ -28,12 +28,16 @@ from nextclick.serving.versions import describe
 
 
 def _sample(block: SessionBlock, limit: int) -> SessionBlock:
-    """Whole sessions with at most `limit` examples in all, so that the cost does not grow with the log."""
-    sizes = block.lengths - 1
-    if sizes.sum() <= limit:
+    """Sessions with at most `limit` examples in all, so that the cost does not grow with the log.
+
+    A very long one gives only its first clicks, or a few bots would fill the sample.
+    """
+    if (block.lengths - 1).sum() <= limit:
         return block
-    order = np.random.default_rng(0).permutation(np.flatnonzero(sizes <= limit // 10))
-    return block.take(np.sort(order[np.cumsum(sizes[order]) <= limit]))
+    place = np.arange(len(block.clicks)) - np.repeat(block.sessions.starts, block.lengths)
+    block = block.keep_clicks(place <= max(1, limit // 100))
+    order = np.random.default_rng(0).permutation(len(block.lengths))
+    return block.take(np.sort(order[np.cumsum(block.lengths[order] - 1) <= limit]))
 
 
 def _against_live(

@@ -34,7 +34,7 @@ def _serialise(array: np.ndarray) -> bytes:
 
 
 def read_records(path: str | Path) -> Iterator[dict[str, np.ndarray]]:
-    for record in tf.compat.v1.io.tf_record_iterator(str(path)):
+    for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
         features = tf.train.Example.FromString(record).features.feature
         yield {
             name: tf.make_ndarray(tensor_pb2.TensorProto.FromString(f.bytes_list.value[0]))

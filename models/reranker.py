@@ -161,8 +161,8 @@ class Reranked(Recommender):
         parts.append((links.row, links.item, pulled))
 
         def summed(*more: tuple[tf.Tensor, ...]) -> tf.Tensor:
-            columns = (tf.concat([tf.reshape(x, [-1]) for x in c], 0) for c in zip(*parts, *more, strict=True))
-            return summed_at(*columns, prefixes.size, self.num_items)
+            rows, items, amounts = (tf.concat(column, axis=0) for column in zip(*parts, *more, strict=True))
+            return summed_at(rows, items, amounts, prefixes.size, self.num_items)
 
         def choose(merits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             return best(keep(merits), count, self.num_items, ordered=False)
@@ -171,7 +171,7 @@ class Reranked(Recommender):
             merits, chosen = choose(masses.listed + summed())
         else:
             rows = tf.broadcast_to(tf.range(prefixes.size)[:, None], tf.shape(masses.items))
-            near = choose(summed((rows, masses.items, masses.listed)))
+            near = choose(summed(tuple(tf.reshape(part, [-1]) for part in (rows, masses.items, masses.listed))))
             # An item of no merit was never scored: the filter left too few on the shortlist, so that row scores all.
             is_short = tf.reduce_any(near[0] == 0, axis=1, keepdims=True)
 

@@ -7,11 +7,6 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 Pool = Literal["mean", "sum", "max", "min"]
 
 
-def scoring_batch(num_items: int) -> int:
-    """How many sessions to score at once, so that memory depends on neither their number nor the catalogue."""
-    return max(1, min(256, 2**22 // num_items))
-
-
 class Settings(BaseModel):
     """A typed group of settings that rejects unknown keys."""
 

@@ -10,13 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from nextclick.models import metrics
+from nextclick.models.batches import in_parts, scoring_batch
 from nextclick.models.hypergraph import Hypergraph
 from nextclick.models.losses import NegativeSampler
 from nextclick.models.network import Network
 from nextclick.models.prefixes import Prefixes
 from nextclick.models.recommender import Recommender
 from nextclick.models.sessions import Sessions, ranges
-from nextclick.models.settings import scoring_batch
 
 MIN_BATCHES = 100  # per epoch: a small log gets small batches, or it would get too few steps to learn from
 MIN_BATCH_SIZE = 16
@@ -91,9 +91,10 @@ def map_examples(
     traced = reproducible(on_batch, [INTEGERS] * 3)
 
     def run(targets: np.ndarray) -> Iterator[list[np.ndarray]]:
-        for start in range(0, len(targets), size):
-            ends = targets[start : start + size]
-            yield [part.numpy() for part in traced(items, ends, sessions.prefix_lengths(ends))]
+        lengths = sessions.prefix_lengths(targets)
+        return in_parts(
+            lambda rows: [t.numpy() for t in traced(items, targets[rows], lengths[rows])], len(targets), size
+        )
 
     return run
 

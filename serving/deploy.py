@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from nextclick.models.settings import scoring_batch
+from nextclick.models.batches import scoring_batch
 from nextclick.serving import versions
 from nextclick.serving.contract import MAX_REQUEST_ROWS, METRICS_PATH, MODEL_NAME
 from nextclick.serving.errors import UserError
@@ -33,7 +33,7 @@ def _configs(items: int) -> dict[str, str]:
 """,
         # No waiting for a batch to fill: batches form by themselves while the threads are busy. They are never
         # split, because the parts of a `recommend` request could come back with different widths.
-        "batching.config": f"""max_batch_size {{ value: {min(MAX_REQUEST_ROWS, 8 * scoring_batch(items))} }}
+        "batching.config": f"""max_batch_size {{ value: {min(MAX_REQUEST_ROWS, 16 * scoring_batch(items))} }}
 batch_timeout_micros {{ value: 0 }}
 max_enqueued_batches {{ value: 64 }}
 num_batch_threads {{ value: 2 }}

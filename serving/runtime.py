@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
-from nextclick.models.settings import scoring_batch
+from nextclick.models.batches import THREADS, in_parts, scoring_batch
 from nextclick.serving import versions, wire
 from nextclick.serving.contract import Arrays
 from nextclick.serving.errors import UserError
@@ -19,12 +19,12 @@ from nextclick.serving.errors import UserError
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
 
 
-def in_batches(function: Callable[[Arrays], Arrays], inputs: Arrays, size: int) -> Arrays:
+def in_batches(function: Callable[[Arrays], Arrays], inputs: Arrays, size: int, threads: int = THREADS) -> Arrays:
     """Calls `function` on `size` rows at a time, which bounds its memory, and joins the outputs."""
     count = len(inputs["session"])
     if count <= size:
         return function(inputs)
-    parts = [function({name: rows[i : i + size] for name, rows in inputs.items()}) for i in range(0, count, size)]
+    parts = list(in_parts(lambda rows: function({name: inputs[name][rows] for name in inputs}), count, size, threads))
     width = max(part["items"].shape[1] for part in parts)
     for part in parts:
         for name, filler in (("items", b""), ("scores", 0)):
@@ -35,12 +35,12 @@ def in_batches(function: Callable[[Arrays], Arrays], inputs: Arrays, size: int) 
 
 
 class Runtime:
-    """With `inline`, each call runs on its caller's thread alone, which is quickest for a few sessions at a time."""
+    """With `inline`, each call runs on one thread, which is quickest for a few sessions at a time."""
 
     def __init__(self, folder: Path, inline: bool = False) -> None:
         self.folder = folder
         self.description = versions.describe(folder)
-        self.batch_size = scoring_batch(self.description.items)
+        self.batch_size, self.threads = scoring_batch(self.description.items), 1 if inline else THREADS
         config = tf.compat.v1.ConfigProto()
         if inline:
             config.inter_op_parallelism_threads, config.intra_op_parallelism_threads = -1, 1
@@ -68,7 +68,7 @@ class Runtime:
         return lambda rows: dict(zip(outputs, call(*(rows[name] for name in inputs)), strict=True))
 
     def run(self, signature: str, inputs: Arrays) -> Arrays:
-        return in_batches(self._calls[signature], inputs, self.batch_size)
+        return in_batches(self._calls[signature], inputs, self.batch_size, self.threads)
 
     def warm_up(self) -> list[Arrays]:
         """Runs the export's warm-up requests, as TF Serving does before it serves a version."""

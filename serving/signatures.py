@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from nextclick.models.batches import scoring_batch
 from nextclick.models.prefixes import Prefixes
 from nextclick.models.recommender import BANNED, MAX_K, Filter, Recommender, best, keep_all
-from nextclick.models.settings import scoring_batch
 from nextclick.serving.contract import DEFAULT_K, DEFAULT_SIGNATURE, SEPARATOR, Arrays
 from nextclick.serving.runtime import in_batches
 

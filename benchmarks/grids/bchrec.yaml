@@ -1,6 +1,6 @@
 groups:
   BCHRec ablations:
-    base: {name: bchrec}
+    base: {name: bchrec, width: 100, scale: 14, dropout: 0.25, epochs: 4}  # half the default width, for speed
     variants:
       bchrec: {}
       Single: {contrast_weight: 0, divergence_weight: 0}

@@ -115,7 +115,7 @@ def test_bchrec_12_to_14_scores_and_cross_entropy(pointer):
     network.bias.assign(bias := normal(ITEMS, seed=2))
     network.store_catalogue(None)
     masses = np.exp(5 * unit(np.array([unit(TABLE)[s].mean(0) for s in SESSIONS])) @ unit(TABLE).T + bias)
-    np.add.at(masses, (prefixes.row, prefixes.items), pointed := network.masses(prefixes).pointed.numpy())
+    np.add.at(masses, (prefixes.row, prefixes.items), pointed := network.read(prefixes)[1].numpy())
     expected = masses / masses.sum(1, keepdims=True)
     assert (pointed > 0).all() == pointer
     assert_allclose(network(prefixes), expected, **CLOSE)

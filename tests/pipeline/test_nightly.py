@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import NEXTCLICK, SMALL, metrics_of, nextclick, pushed_versions, run_direct
+from helpers import NEXTCLICK, SMALL, metrics_of, nextclick, pushed_versions, run_direct, write_log
 
 from nextclick.components import gate, monitoring
 from nextclick.components.shop import Shop
@@ -186,3 +186,11 @@ def test_a_damaged_version_is_one_message_and_rollback_touches_only_the_folder_i
 def test_a_log_is_not_its_own_test_file(shop_log, tmp_path, capfd):
     assert run_direct(shop_log, "--test", shop_log, "--out", tmp_path) == 1
     assert "is the log itself" in capfd.readouterr().err
+
+
+def test_a_holdout_of_only_long_sessions_is_still_judged(tmp_path):
+    log = write_log(tmp_path / "long.csv", [[(start + step) % 40 for step in range(60)] for start in range(400)])
+    settings = ["--set", "max_holdout_examples=300", "--set", "holdout_share=0.2", "--model", "sequential-rules"]
+    assert run_direct(log, "--out", tmp_path / "out", *settings) == 0
+    assert metrics_of(tmp_path / "out")["holdout"]["sessions"] == 80
+    assert metrics_of(tmp_path / "out")["holdout"]["examples"] <= 300

@@ -11,7 +11,7 @@ import tensorflow as tf
 from helpers import SMALL, nextclick, run_direct, walks, write_log
 
 from nextclick.components.scoring import Examples
-from nextclick.models.settings import scoring_batch
+from nextclick.models.batches import scoring_batch
 from nextclick.pipeline import api
 from nextclick.serving import contract, versions
 from nextclick.serving.export import check_serves, unservable_ops
