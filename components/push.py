@@ -30,8 +30,6 @@ def _prune(workspace: Workspace, keep: int) -> None:
 
 def push(inputs: dict[str, Path], settings: PushSettings, workspace: Workspace, out: Path) -> Pushed:
     """`inputs` holds the folders of all earlier stages."""
-    from nextclick.serving.export import check_serves  # TensorFlow, which rolling back does not need
-
     evaluated, lineage = Evaluated.read(inputs["evaluate"]), Lineage.read(inputs["evaluate"])
     for release in workspace.releases()[:1]:
         if release.lineage.model == lineage.model:
@@ -43,6 +41,8 @@ def push(inputs: dict[str, Path], settings: PushSettings, workspace: Workspace, 
     if settings.gate and not evaluated.gate.passed:
         remedy = "Nothing that is served has changed. Push it anyway with --no-gate."
         return Pushed(refused=True, message=f"Not pushed. {evaluated.gate.reasons[0]} {remedy}")
+
+    from nextclick.serving.export import check_serves  # TensorFlow, which is not needed before this point
 
     export, kept = out / "export", out / "checkpoint"
     shutil.copytree(inputs["train"] / FINAL, export)

@@ -1,6 +1,8 @@
 """The command line's options. It imports nothing heavy, so that --help and mistakes are answered at once."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -157,6 +159,9 @@ def parser() -> Parser:
 
 def main(arguments: list[str] | None = None) -> int:
     options = parser().parse_args(arguments)
+    # The frameworks make a million objects that last. Searching them for garbage would add two seconds to a command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from nextclick.pipeline import commands
 
     return guarded(lambda: getattr(commands, options.command)(options))

@@ -54,7 +54,7 @@ class Runtime:
         # Copies, so that the whole MetaGraph is not kept alive behind them.
         self.signatures = {name: copy.deepcopy(s) for name, s in meta.signature_def.items() if name[:2] != "__"}
         self.input_types = {name: {k: v.dtype for k, v in s.inputs.items()} for name, s in self.signatures.items()}
-        self._calls = {name: self._callable(signature) for name, signature in self.signatures.items()}
+        self._calls: dict[str, Callable[[Arrays], Arrays]] = {}
 
     @cached_property
     def version(self) -> int:
@@ -68,6 +68,8 @@ class Runtime:
         return lambda rows: dict(zip(outputs, call(*(rows[name] for name in inputs)), strict=True))
 
     def run(self, signature: str, inputs: Arrays) -> Arrays:
+        if signature not in self._calls:  # optimising a signature's graph takes half a second
+            self._calls[signature] = self._callable(self.signatures[signature])
         return in_batches(self._calls[signature], inputs, self.batch_size, self.threads)
 
     def warm_up(self) -> list[Arrays]:

@@ -58,6 +58,7 @@ def load(base: Path) -> Loader:
     # Two pauses that would set the tail latency: the collector walking TensorFlow's million objects, and a thread
     # waiting Python's default 5 ms for its turn.
     gc.freeze()
+    gc.set_threshold(1000)
     sys.setswitchinterval(0.0002)
     loader = Loader(base, _tell)
     loader.poll()
