@@ -3,14 +3,15 @@
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
+from nextclick.models.candidate_scorer import PAIR_FEATURES, CandidateScorer
 from nextclick.models.cross_view import unit
+from nextclick.models.facts import FACTS, READINGS, click_facts, is_last_item, item_facts, reading_weights
 from nextclick.models.hypergraph import Hypergraph, HypergraphConvolution
-from nextclick.models.neighbours import PRIOR, TABLES, session_ages
+from nextclick.models.neighbours import TABLES
 from nextclick.models.network import Network
-from nextclick.models.parts import Part, constant, dense, saveable
+from nextclick.models.parts import constant, saveable
 from nextclick.models.prefixes import Prefixes
 from nextclick.models.recommender import BANNED, Filter, Recommender, best, keep_all, summed_at
 from nextclick.models.sessions import Rows, Sessions
@@ -19,48 +20,7 @@ from nextclick.models.shortlist import Shortlist
 from nextclick.models.sparse_rows import SparseRows
 
 CANDIDATES = 128
-READINGS, CLICK_FACTS, FACTS = 4, 6, 8
 NEIGHBOUR_PULL = 0.02
-PAIR_FEATURES = 3 + FACTS + READINGS + CLICK_FACTS + READINGS * (len(TABLES) + 1 + 2)
-PREFIX_FEATURES = 9 + FACTS
-HIDDEN = (64, 32)
-SPREAD = 0.7
-
-
-def item_facts(sessions: Sessions, num_items: int) -> np.ndarray:
-    """[N, FACTS]: popularity overall and at three rates of decay, age, and how readily the item is clicked again."""
-    items, ages = sessions.items, session_ages(len(sessions))[sessions.owner]
-    clicks = np.bincount(items, minlength=num_items)
-    popularity = [np.log1p(np.bincount(items, np.exp(-rate * ages), num_items)) / 2 for rate in (0, 4, 15, 60)]
-    oldest = np.zeros(num_items)
-    np.maximum.at(oldest, items, ages)
-    followers = sessions.targets()
-    at_once = np.bincount(items[followers], items[followers] == items[followers - 1], num_items)
-    visits = sessions.incidence(num_items).sum(axis=0)
-    exits = np.bincount(items[(sessions.starts + sessions.lengths - 1)[sessions.lengths > 0]], minlength=num_items)
-    rates = [(at_once + 0.3) / (clicks + PRIOR), (visits + 1) / (clicks + 1.5), (exits + 0.5) / (clicks + PRIOR)]
-    return np.stack([*popularity, np.sqrt(oldest), *(2 * rate for rate in rates)], axis=1)
-
-
-def _readings(prefixes: Prefixes) -> tf.Tensor:
-    """[T, READINGS]: each click's weight in the last click, the prefix by recency, its mean, and the click before."""
-    position, lengths = tf.cast(prefixes.position, tf.float32), tf.cast(prefixes.lengths, tf.float32)
-    is_last, is_second = (tf.cast(prefixes.position == place, tf.float32) for place in (0, 1))
-    return tf.stack([is_last, 0.7**position, 1 / tf.gather(lengths, prefixes.row), is_second], axis=1)
-
-
-def _is_last_item(prefixes: Prefixes) -> tf.Tensor:
-    return tf.cast(prefixes.items == tf.gather(tf.gather(prefixes.items, prefixes.newest), prefixes.row), tf.float32)
-
-
-def _click_facts(prefixes: Prefixes) -> tf.Tensor:
-    """[T, CLICK_FACTS]. Visitors retrace their steps, so it matters what came next to the last item before."""
-    position, same = tf.cast(prefixes.position, tf.float32), _is_last_item(prefixes)
-    is_first = tf.cast(prefixes.position == tf.gather(prefixes.lengths, prefixes.row) - 1, tf.float32)
-    followed_it = tf.pad(same[1:], [[0, 1]]) * (1 - is_first)
-    led_to_it = tf.pad(same[:-1], [[1, 0]]) * tf.minimum(position - 1, 1) * tf.minimum(position, 1)
-    is_third = tf.cast(prefixes.position == 2, tf.float32)
-    return tf.stack([tf.ones_like(same), is_first, is_third, 0.92**position, followed_it, led_to_it], axis=1)
 
 
 class Masses(NamedTuple):
@@ -87,35 +47,6 @@ class Candidates(NamedTuple):
     allowed: tf.Tensor  # [B, K]
     of_pair: tf.Tensor  # [B, K, PAIR_FEATURES]; the first is the first stage's log-probability, divided by 3
     of_prefix: tf.Tensor  # [B, PREFIX_FEATURES]
-
-
-@saveable
-class CandidateScorer(Part):
-    """A candidate's logit: the first stage's log-probability, plus a correction that starts at zero."""
-
-    def __init__(self, **kwargs: object) -> None:
-        super().__init__(**kwargs)
-        self.of_pair = self.add_weight((PAIR_FEATURES, HIDDEN[0]), "glorot_uniform", name="of_pair")
-        self.of_prefix = dense(PREFIX_FEATURES, HIDDEN[0], "glorot_uniform")
-        self.hidden = dense(*HIDDEN, "glorot_uniform", "relu")
-        self.means = constant(self, "means", (PAIR_FEATURES,))
-        self.scales = constant(self, "scales", (PAIR_FEATURES,))
-        self.correction = self.table("correction", HIDDEN[1], 1)
-
-    def standardise(self, sample: np.ndarray) -> None:
-        """Measures the features once, before the first training, which they then enter at about the same size."""
-        if not self.scales.numpy().any():
-            rows = sample.reshape(-1, PAIR_FEATURES).astype(np.float32)
-            self.means.assign(rows.mean(axis=0))
-            self.scales.assign(SPREAD / (rows.std(axis=0) + 0.1))
-
-    def call(self, of_pair: tf.Tensor, of_prefix: tf.Tensor) -> tf.Tensor:
-        rows, count = tf.shape(of_pair)[0], tf.shape(of_pair)[1]
-        weights = self.of_pair * self.scales[:, None]  # cheaper than scaling every candidate
-        shift = self.of_prefix(of_prefix) - self.means[None] @ weights
-        first = tf.reshape(tf.reshape(of_pair, [-1, PAIR_FEATURES]) @ weights, [rows, count, HIDDEN[0]])
-        first = tf.reshape(tf.nn.relu(first + shift[:, None]), [-1, HIDDEN[0]])
-        return 3 * of_pair[..., 0] + tf.reshape(self.hidden(first) @ self.correction, [rows, count])
 
 
 @saveable
@@ -187,7 +118,7 @@ class Reranked(Recommender):
     def candidates(self, prefixes: Prefixes, keep: Filter = keep_all) -> Candidates:
         """Picks the candidates and computes their features. Training and serving both call this."""
         size, count, items = prefixes.size, min(CANDIDATES, self.num_items), prefixes.items
-        masses, readings = self._masses(prefixes), _readings(prefixes)
+        masses, readings = self._masses(prefixes), reading_weights(prefixes)
         token, neighbour, cell = self.neighbours(items)
         links = Links(token, tf.gather(prefixes.row, token), neighbour, self.neighbours.values(cell))
         of_prefix = self._prefix_features(prefixes, masses)
@@ -206,7 +137,7 @@ class Reranked(Recommender):
             return tf.reshape(products, [size * count, len(more) + READINGS])
 
         pointed = masses.pointed / tf.gather(masses.total, prefixes.row)
-        own = tf.concat([pointed[:, None], readings, _click_facts(prefixes)], axis=1)
+        own = tf.concat([pointed[:, None], readings, click_facts(prefixes)], axis=1)
         own = tf.math.unsorted_segment_sum(own, slots(prefixes.row, items), size * count)
 
         slot = slots(links.row, links.item)
@@ -230,12 +161,12 @@ class Reranked(Recommender):
 
     def _prefix_features(self, prefixes: Prefixes, masses: Masses) -> tf.Tensor:
         lengths, items = tf.cast(prefixes.lengths, tf.float32), prefixes.items
-        last, is_last_item = tf.gather(items, prefixes.newest), _is_last_item(prefixes)
+        last, same = tf.gather(items, prefixes.newest), is_last_item(prefixes)
         features = [
             tf.math.log(lengths),
             prefixes.distinct / lengths,
-            prefixes.sum(is_last_item * tf.cast(prefixes.position == 1, tf.float32)),
-            tf.math.log(prefixes.sum(is_last_item)),
+            prefixes.sum(same * tf.cast(prefixes.position == 1, tf.float32)),
+            tf.math.log(prefixes.sum(same)),
             prefixes.sum(masses.pointed) / masses.total,
             tf.math.unsorted_segment_max(masses.pointed, prefixes.row, prefixes.size) / masses.total,
             tf.math.log(masses.total) / 3 - 4,

@@ -6,20 +6,21 @@ import time
 import numpy as np
 import tensorflow as tf
 
+from nextclick.models.candidate_scorer import PAIR_FEATURES, PREFIX_FEATURES
 from nextclick.models.optimizer import Optimizer
 from nextclick.models.prefixes import Prefixes
-from nextclick.models.reranker import CANDIDATES, PAIR_FEATURES, PREFIX_FEATURES, Reranked
+from nextclick.models.reranker import CANDIDATES, Reranked
 from nextclick.models.sessions import Sessions
 from nextclick.models.training import Progress, Watcher, learning_rate, map_examples, sample_targets
 
 MAX_EXAMPLES = 80_000  # at 16 kB each
-CHECK_SHARE, MAX_CHECKED = 0.15, 2048  # the oldest examples choose the epoch, and may choose no training at all
+CHECK_SHARE, MAX_CHECKED = 0.15, 2048  # the first examples choose the epoch, and may choose no training at all
 NOISE = 0.02  # of their loss; within it the later epoch wins, since its learning rate has settled further
 EPOCHS, BATCH_SIZE, LEARNING_RATE = 5, 128, 6e-3
 
 
 def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
-    """Features and labels, oldest first, of the examples whose target is among the candidates."""
+    """Features and labels, in order, of the examples whose target is among the candidates."""
 
     def features(prefixes: Prefixes, wanted: tf.Tensor) -> tuple[tf.Tensor, ...]:
         found = model.candidates(prefixes)

@@ -12,12 +12,13 @@ from numpy.testing import assert_allclose
 
 from nextclick.models import metrics, neighbours
 from nextclick.models.baselines import BASELINES
+from nextclick.models.facts import FACTS
 from nextclick.models.gru import recommenders
 from nextclick.models.hypergraph import Hypergraph
 from nextclick.models.neighbours import FADING, PRIOR, TABLES, WINDOW, all_neighbour_rows
 from nextclick.models.prefixes import Prefixes
 from nextclick.models.recommender import BANNED, best
-from nextclick.models.reranker import FACTS, Reranked
+from nextclick.models.reranker import Reranked
 from nextclick.models.sessions import Sessions
 from nextclick.models.settings import ModelSettings
 from nextclick.models.snapshot import Snapshot
