@@ -92,7 +92,8 @@ def teach_reranker(model: Recommender, validation: Sessions, holdout: Sessions, 
     """Once the model is measured, its re-ranker may learn from the newest sessions too: they are most like the next."""
     if model.settings.rerank and len(holdout):
         newer = validation.take(np.arange(len(validation))[-len(holdout) * 3 // 2 :])
-        fit_reranker(model, Sessions.join([newer, holdout]), watcher, "reranker-update")
+        # The first examples check the lesson, so they must not be ones that it has learned already.
+        fit_reranker(model, Sessions.join([holdout, newer]), watcher, "reranker-update")
 
 
 def update(fitted: Fitted, snapshot: Snapshot, new_sessions: int, watcher: Watcher) -> Recommender:
