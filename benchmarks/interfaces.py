@@ -39,7 +39,7 @@ def commands(log: Path, later: Path, out: Path, session: list[str]) -> None:
     command("kubeflow compile", "kubeflow", "compile", "/data/logs", "--image", "image", "--output", out / "kfp.yaml")
     with ExitStack() as stack:
         with timing("serve, until it listens"):
-            address, _ = stack.enter_context(measure.serving(out / "run"))
+            address = stack.enter_context(measure.serving(out / "run")).grpc
         with Client(address, timeout=60) as client, timing("Client.recommend_many, 1,000 sessions"):
             client.recommend_many([session] * 1000)
     shutil.copytree(out / "run" / "serving" / "1", out / "run" / "serving" / "2")

@@ -106,7 +106,7 @@ def main() -> None:
     in_process(options.folder, prefixes)
     gc.collect()
     gc.freeze()  # or the sender's own collections would be charged to the server
-    with measure.serving(options.folder) as (address, rest):
+    with measure.serving(options.folder) as (address, rest, _):
         url = f"{rest}/v1/models/{contract.MODEL_NAME}:predict"
         uvloop.run(through_server(address, url, prefixes, items, options.rates, options.seconds))
 

@@ -23,6 +23,12 @@ class Cost(NamedTuple):
     output: str
 
 
+class Server(NamedTuple):
+    grpc: str
+    rest: str
+    process: subprocess.Popen[str] | None = None
+
+
 def parser(description: str | None, name: str) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description)
     options.add_argument("--out", type=Path, default=Path("out") / name, help="a scratch folder")
@@ -47,17 +53,17 @@ def run(out: Path, *arguments: object, command: str = "run", fresh: bool = True)
 
 
 @contextmanager
-def serving(folder: Path) -> Iterator[tuple[str, str]]:
-    """The embedded server in a process of its own: its gRPC address and its REST URL."""
+def serving(folder: Path) -> Iterator[Server]:
+    """The embedded server, in a process of its own."""
     command = [str(NEXTCLICK), "serve", str(folder), "--port", "0", "--rest-port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             announced = (re.search(r"gRPC on (\S+), REST on (\S+)", line) for line in server.stdout or ())
             found = next(filter(None, announced))
-            yield found[1], found[2]
+            yield Server(found[1], found[2], server)
         finally:
             server.terminate()
-            server.communicate()
+            server.communicate(timeout=30)
 
 
 def result(out: Path) -> Evaluated:

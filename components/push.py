@@ -58,10 +58,8 @@ def push(inputs: dict[str, Path], settings: PushSettings, workspace: Workspace, 
         for name in names:
             if (inputs[stage] / name).exists():
                 shutil.copy(inputs[stage] / name, kept)
-    used = [*versions.numbered(workspace.serving), *versions.numbered(workspace.rolled_back)]
-    used += [
-        path for path in versions.numbered(workspace.checkpoints) if not (path / Lineage.file).exists()
-    ]  # not ours
+    not_ours = [path for path in versions.numbered(workspace.checkpoints) if not (path / Lineage.file).exists()]
+    used = [*versions.numbered(workspace.serving), *versions.numbered(workspace.rolled_back), *not_ours]
     version = str(1 + max((int(path.name) for path in used), default=0))
     shutil.rmtree(workspace.checkpoints / version, ignore_errors=True)  # left by a push that was killed halfway
     versions.publish(kept, workspace.checkpoints / version)

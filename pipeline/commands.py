@@ -161,9 +161,8 @@ def kubeflow(options: Namespace) -> None:
             console.say(kubeflow.submit(config, cluster, options.host, options.namespace, options.schedule))
         else:
             options.output.parent.mkdir(parents=True, exist_ok=True)
-            (kubeflow.compile_for_vertex if options.vertex else kubeflow.compile_package)(
-                config, cluster, options.output
-            )
+            compile_to = kubeflow.compile_for_vertex if options.vertex else kubeflow.compile_package
+            compile_to(config, cluster, options.output)
             console.say(f"Wrote {options.output}")
 
 

@@ -1,12 +1,8 @@
 """What several test files need."""
 
 import json
-import re
-import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -72,21 +68,3 @@ def walks(count, items, seed=0):
             )
         sessions.append(session)
     return sessions
-
-
-class Server(NamedTuple):
-    grpc: str
-    rest: str
-    process: subprocess.Popen | None = None
-
-
-@contextmanager
-def serving(folder):
-    command = [NEXTCLICK, "serve", folder, "--port", "0", "--rest-port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            found = next(filter(None, (re.search(r"gRPC on (\S+), REST on (\S+)", line) for line in process.stdout)))
-            yield Server(*found.groups(), process)
-        finally:
-            process.terminate()
-            process.wait(30)

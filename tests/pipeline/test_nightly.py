@@ -85,21 +85,8 @@ def test_drift_is_told_in_words(out, shop_log, tmp_path, capfd):
 
 def test_old_versions_and_artifacts_are_pruned(out, shop_log):
     for seed in range(3):
-        assert (
-            run_direct(
-                shop_log,
-                "--out",
-                out,
-                "--model",
-                "recent",
-                "--no-gate",
-                "--set",
-                f"seed={seed}",
-                "--set",
-                "keep_versions=2",
-            )
-            == 0
-        )
+        settings = ["--model", "recent", "--no-gate", "--set", f"seed={seed}", "--set", "keep_versions=2"]
+        assert run_direct(shop_log, "--out", out, *settings) == 0
     assert pushed_versions(out) == sorted(path.name for path in (out / "checkpoints").iterdir()) == ["3", "4"]
     assert len(list((out / "work" / "train").iterdir())) == 3
 

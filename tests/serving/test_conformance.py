@@ -14,7 +14,7 @@ import portpicker
 import pytest
 import requests
 import tensorflow as tf
-from helpers import Server, nextclick, serving
+from helpers import nextclick
 from tensorflow_serving.apis import (
     get_model_metadata_pb2,
     get_model_status_pb2,
@@ -23,6 +23,7 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
 )
 
+from benchmarks.measure import Server, serving
 from nextclick.serving.client import Client
 
 CODE = grpc.StatusCode

@@ -17,9 +17,10 @@ import pytest
 import requests
 import yaml
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
-from helpers import NEXTCLICK, metrics_of, nextclick, serving
+from helpers import NEXTCLICK, metrics_of, nextclick
 from tensorflow_serving.config import model_server_config_pb2
 
+from benchmarks.measure import serving
 from nextclick.components.records import read_part
 from nextclick.models import metrics
 from nextclick.serving import contract
