@@ -64,7 +64,7 @@ def train(ingested: Path, counted: Path, settings: ModelSettings, live: Release 
         if held_out:
             snapshot, ids = read_snapshot(ingested, counted, "all")
             seconds -= time.perf_counter()
-            fitting.teach_reranker(model, validation, holdout, monitor)
+            fitting.teach_reranker(fitted, validation, holdout, monitor)
             model = fitting.update(fitted, snapshot, held_out, monitor)
             seconds += time.perf_counter()
     except FloatingPointError as error:

@@ -19,7 +19,8 @@ from nextclick.models.training import Trainer, Watcher, best_epoch, validator
 # Catching up takes a few passes over the new sessions, each mixed with old ones so that nothing is forgotten.
 CATCH_UP_PASSES = 3
 OLD_PER_NEW = 2.0
-CATCH_UP_RATE = 0.5
+# Shares of the learning rate. Catching up every night would overfit at the rate that suits doing it once.
+ONCE, NIGHTLY = 0.5, 0.25
 
 
 class Start(NamedTuple):
@@ -28,6 +29,7 @@ class Start(NamedTuple):
     model: Recommender
     old_rows: np.ndarray  # for each item now, its number in `model`, or -1
     new_sessions: int  # how many of the snapshot's newest sessions `model` has not seen
+    pace: float = NIGHTLY
 
 
 def network_of(model: Recommender) -> Network:
@@ -68,7 +70,7 @@ def _first_stage(
     if start:
         network.adopt(network_of(start.model), start.old_rows)
         new = min(round(start.new_sessions * settings.train_share), len(sessions))
-        epochs, rate = _catch_up_epochs(len(sessions), new, settings.seed), rate * CATCH_UP_RATE
+        epochs, rate = _catch_up_epochs(len(sessions), new, settings.seed), rate * start.pace
     trainer = Trainer(network, sessions, graph, watcher)
     history = trainer.fit(phase, epochs, rate, validator(network, validation), stop_after)
     if settings.rerank:
@@ -84,16 +86,17 @@ def fit(
     if settings.rerank:
         if start:
             fitted.model.scorer.set_weights(start.model.scorer.get_weights())
-        fit_reranker(fitted.model, validation, watcher, "reranker")
+        fit_reranker(fitted.model, validation, watcher, "reranker", start.pace if start else 1.0)
     return fitted
 
 
-def teach_reranker(model: Recommender, validation: Sessions, holdout: Sessions, watcher: Watcher) -> None:
+def teach_reranker(fitted: Fitted, validation: Sessions, holdout: Sessions, watcher: Watcher) -> None:
     """Once the model is measured, its re-ranker may learn from the newest sessions too: they are most like the next."""
-    if model.settings.rerank and len(holdout):
+    if fitted.model.settings.rerank and len(holdout):
         newer = validation.take(np.arange(len(validation))[-len(holdout) * 3 // 2 :])
         # The first examples check the lesson, so they must not be ones that it has learned already.
-        fit_reranker(model, Sessions.join([holdout, newer]), watcher, "reranker-update")
+        sessions = Sessions.join([holdout, newer])
+        fit_reranker(fitted.model, sessions, watcher, "reranker-update", 1.0 if fitted.epochs else NIGHTLY)
 
 
 def update(fitted: Fitted, snapshot: Snapshot, new_sessions: int, watcher: Watcher) -> Recommender:
@@ -105,7 +108,8 @@ def update(fitted: Fitted, snapshot: Snapshot, new_sessions: int, watcher: Watch
     """
     old, rows = fitted.model, np.arange(snapshot.num_items)
     again = fitted.epochs if old.settings.rerank else None
-    start = None if again else Start(old, np.where(rows < old.num_items, rows, -1), new_sessions)
+    pace = ONCE if fitted.epochs else NIGHTLY
+    start = None if again else Start(old, np.where(rows < old.num_items, rows, -1), new_sessions, pace)
     model = _first_stage(old.settings, snapshot, Sessions.from_lists([]), watcher, "update", start, again).model
     if old.settings.rerank:
         model.scorer.set_weights(old.scorer.get_weights())

@@ -47,7 +47,7 @@ def _examples(model: Reranked, sessions: Sessions) -> list[np.ndarray]:
     return [array[:filled] for array in arrays]
 
 
-def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, phase: str) -> None:
+def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, phase: str, pace: float) -> None:
     """A softmax over each example's candidates. With too few examples to check it on, the re-ranker stays as it is."""
     watcher.start(phase, EPOCHS + 1, resume=False)
     examples, scorer = _examples(model, sessions), model.scorer
@@ -79,7 +79,7 @@ def fit_reranker(model: Reranked, sessions: Sessions, watcher: Watcher, phase: s
     for epoch in range(EPOCHS):
         started, values = time.perf_counter(), []
         for number, rows in enumerate(checked + random.permutation(learned)[: steps * BATCH_SIZE].reshape(steps, -1)):
-            rate = learning_rate(LEARNING_RATE, (epoch * steps + number + 0.5) / (EPOCHS * steps))
+            rate = learning_rate(pace * LEARNING_RATE, (epoch * steps + number + 0.5) / (EPOCHS * steps))
             values.append(float(step([array[rows] for array in examples], np.array(rate, np.float32))))
         speed, value = learned / (time.perf_counter() - started), check()
         losses = {"loss/reranker": math.fsum(values) / steps, "loss/reranker_unseen": value}

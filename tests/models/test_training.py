@@ -76,7 +76,7 @@ def test_a_share_of_the_training_data_is_a_subset_of_whole_sessions():
 def test_the_reranker_takes_up_a_habit_that_only_the_newest_sessions_have():
     onward = Sessions.from_lists([[(start + step) % 40 for step in range(5)] for start in range(400)])
     staying = Sessions.from_lists([[start % 40] * 5 for start in range(300)])
-    model = fitting.fit(ModelSettings(width=8, epochs=1), SNAPSHOT, onward, Watcher()).model
-    assert model(Prefixes.of([[7, 7]]))[0, 7] < 0.2
-    fitting.teach_reranker(model, onward, staying, Watcher())
-    assert model(Prefixes.of([[7, 7]]))[0, 7] > 0.8
+    taught = fitting.fit(ModelSettings(width=8, epochs=1), SNAPSHOT, onward, Watcher())
+    assert taught.model(Prefixes.of([[7, 7]]))[0, 7] < 0.2
+    fitting.teach_reranker(taught, onward, staying, Watcher())
+    assert taught.model(Prefixes.of([[7, 7]]))[0, 7] > 0.8
