@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from nextclick.models.candidate_scorer import PAIR_FEATURES, CandidateScorer
@@ -16,11 +17,12 @@ from nextclick.models.prefixes import Prefixes
 from nextclick.models.recommender import BANNED, Filter, Recommender, best, keep_all, summed_at
 from nextclick.models.sessions import Rows, Sessions
 from nextclick.models.settings import ModelSettings
-from nextclick.models.shortlist import Shortlist
+from nextclick.models.shortlist import GROWTH, Shortlist
 from nextclick.models.sparse_rows import SparseRows
 
 CANDIDATES = 128
 NEIGHBOUR_PULL = 0.02
+SAMPLED_PREFIXES, SAMPLED_FROM = 1024, 50_000  # of the newest examples, to set the shortlist's length by
 
 
 class Masses(NamedTuple):
@@ -61,7 +63,7 @@ class Reranked(Recommender):
         self.smoothed = constant(self, "smoothed", (num_items, self.settings.width))
         self.scorer = CandidateScorer()
         size = self.settings.shortlist
-        self.shortlist = Shortlist(num_items, self.settings.width, size) if 0 < 4 * size < num_items else None
+        self.shortlist = Shortlist(num_items, self.settings.width, size) if 0 < GROWTH * size < num_items else None
 
     def count(self, sessions: Sessions, neighbours: Rows, graph: Hypergraph) -> None:
         """Stores all that is counted, not learned. It reads the network's item vectors, so train those first."""
@@ -69,7 +71,11 @@ class Reranked(Recommender):
         self.facts.assign(item_facts(sessions, self.num_items))
         vectors = self.network.catalogue.numpy()
         if self.shortlist:
-            self.shortlist.fill(vectors, self.network.bias.numpy())
+            ends = np.random.default_rng(0).permutation(sessions.targets()[-SAMPLED_FROM:])[:SAMPLED_PREFIXES]
+            lengths = np.minimum(sessions.prefix_lengths(ends), self.settings.max_length)
+            sample = Prefixes.before(sessions.items, ends.astype(np.int32), lengths.astype(np.int32))
+            queries = self.network.scale * self.network.read(sample)[0]
+            self.shortlist.fill(vectors, self.network.bias.numpy(), queries.numpy())
         centred = tf.constant(vectors - vectors.mean(axis=0))
         self.smoothed.assign(unit(HypergraphConvolution(2)(centred, graph=graph) - centred / 3))
 

@@ -25,7 +25,7 @@ class ModelSettings(Settings):
     item_bias: bool = Field(True, description="Learn one number per item, added to its logit")
     pointer: bool = Field(False, description="Give the session's own clicks logits of their own")
     rerank: bool = Field(False, description="Re-rank the best candidates with item-to-item tables")
-    shortlist: int = Field(1024, ge=0, description="Items near a session that candidates come from; 0 takes them all")
+    shortlist: int = Field(1024, ge=0, description="Fewest items near a session to take candidates from; 0 takes all")
 
     graph_depth: int = Field(0, ge=0, le=8, description="Hypergraph convolution layers, L")
     positions: bool = Field(True, description="Add reverse positions (Transformer and set encoders)")

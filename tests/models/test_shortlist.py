@@ -32,12 +32,27 @@ def test_it_holds_each_item_once_and_finds_the_best_with_their_exact_logits():
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     bias, queries = random.normal(0, 0.3, 5000).astype(np.float32), 12 * vectors[::100]
     layer = Shortlist(5000, 16, 512)
-    layer.fill(vectors, bias)
+    layer.fill(vectors, bias, queries)
+    assert layer(queries)[0].shape[1] == 512
     assert sorted(layer.members.numpy()[layer.vectors.numpy()[..., -1] > EMPTY]) == list(range(5000))
     for exact, items, logits in zip(queries @ vectors.T + bias, *map(np.array, layer(queries)), strict=True):
         filled = logits > EMPTY / 2
         assert_allclose(logits[filled], exact[items[filled]], atol=1e-4)
         assert set(np.argsort(-exact)[:20]) <= set(items[filled])
+
+
+@pytest.mark.parametrize(("width", "at_its_limit"), [(5, False), (64, True)])
+def test_it_grows_where_items_cluster_poorly_until_it_holds_the_best(width, at_its_limit):
+    vectors = np.random.default_rng(0).normal(size=(5000, width)).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    queries, layer = 5 * vectors[:200], Shortlist(5000, width, 256)
+    layer.fill(vectors, np.zeros(5000, np.float32), queries)
+    items, logits = map(np.array, layer(queries))
+    assert 256 < items.shape[1] <= 1024
+    assert (items.shape[1] == 1024) == at_its_limit
+    exact, best = tf.math.top_k(queries @ vectors.T, 20)
+    listed = [np.isin(wanted, row[found > EMPTY / 2]) for wanted, row, found in zip(best, items, logits, strict=True)]
+    assert ((tf.nn.softmax(exact).numpy() * listed).sum(axis=1).mean() >= 0.997) != at_its_limit
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from nextclick.models.prefixes import Prefixes
 from nextclick.pipeline import api, config
 
 SESSION = ["keyboard-classic-0047", "towel-coastal-0066"]
-ANSWER = {"towel-coastal-0066": 0.267606, "keyboard-classic-0047": 0.166872, "keyboard-classic-0048": 0.045755}
+ANSWER = {"towel-coastal-0066": 0.267005, "keyboard-classic-0047": 0.168070, "keyboard-classic-0048": 0.045499}
 
 
 @pytest.fixture
