@@ -41,7 +41,9 @@ def export_model(
     model: Recommender, snapshot: Snapshot, ids: list[str], period: tuple[str, str] | None, folder: Path
 ) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    description = Description(settings=model.settings.model_dump(), items=len(ids), period=period)
+    description = Description(
+        settings=model.settings.model_dump(), items=len(ids), batch_size=model.batch_size, period=period
+    )
     sample = [ids[start : 2 * start + 1] for start in range(min(len(ids), 8))]
     export(Signatures(model, ids, snapshot.trending), description, sample, folder)
 

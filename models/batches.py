@@ -9,9 +9,12 @@ T = TypeVar("T")
 THREADS = min(os.cpu_count() or 1, 8)
 
 
-def scoring_batch(num_items: int) -> int:
-    """How many sessions to score at once, so that memory depends on neither their number nor the catalogue."""
-    return max(1, min(64, 2**22 // num_items))
+def scoring_batch(num_items: int, copied: int = 1) -> int:
+    """How many sessions to score at once, so that memory depends on neither their number nor the catalogue.
+
+    `copied` is how many floats a session gathers. Past 32 MB, malloc maps new pages for each batch, at twice the time.
+    """
+    return max(1, min(64, 2**22 // num_items, 7_000_000 // copied))
 
 
 def in_parts(function: Callable[[slice], T], count: int, size: int, threads: int = THREADS) -> Iterator[T]:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from nextclick.models.batches import scoring_batch
 from nextclick.models.prefixes import Prefixes
 from nextclick.models.settings import ModelSettings
 
@@ -53,6 +54,11 @@ class Recommender(keras.Model):
         self.num_items = num_items
         self.sizes = sizes
         self.built = True
+
+    @property
+    def batch_size(self) -> int:
+        """How many sessions to score at once."""
+        return scoring_batch(self.num_items)
 
     def get_config(self) -> dict[str, Any]:
         return {"settings": self.settings.model_dump(), "num_items": self.num_items, **self.sizes}

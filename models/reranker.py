@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from nextclick.models.batches import scoring_batch
 from nextclick.models.candidate_scorer import PAIR_FEATURES, CandidateScorer
 from nextclick.models.cross_view import unit
 from nextclick.models.facts import FACTS, READINGS, click_facts, is_last_item, item_facts, reading_weights
@@ -64,6 +65,10 @@ class Reranked(Recommender):
         self.scorer = CandidateScorer()
         size = self.settings.shortlist
         self.shortlist = Shortlist(num_items, self.settings.width, size) if 0 < GROWTH * size < num_items else None
+
+    @property
+    def batch_size(self) -> int:
+        return scoring_batch(self.num_items, self.shortlist.floats_read) if self.shortlist else super().batch_size
 
     def count(self, sessions: Sessions, neighbours: Rows, graph: Hypergraph) -> None:
         """Stores all that is counted, not learned. It reads the network's item vectors, so train those first."""

@@ -47,6 +47,10 @@ class Shortlist(Part):
         self.members = constant(self, "members", (blocks, BLOCK), np.uint32)
         self.vectors = constant(self, "vectors", (blocks, BLOCK, width + 1))
 
+    @property
+    def floats_read(self) -> int:
+        return int(self.blocks_read.numpy()) * math.prod(self.vectors.shape[1:])
+
     def fill(self, vectors: np.ndarray, bias: np.ndarray, queries: np.ndarray) -> None:
         """Within a cluster, the items with the highest bias come first. The sample of `queries` sets the length."""
         centres, nearest = cluster(vectors, self.centres.shape[1])

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from nextclick.models import metrics
-from nextclick.models.batches import in_parts, scoring_batch
+from nextclick.models.batches import in_parts
 from nextclick.models.hypergraph import Hypergraph
 from nextclick.models.losses import NegativeSampler
 from nextclick.models.network import Network
@@ -82,7 +82,7 @@ def map_examples(
     function: Callable[[Prefixes, tf.Tensor], tuple[tf.Tensor, ...]], model: Recommender, sessions: Sessions
 ) -> Callable[[np.ndarray], Iterator[list[np.ndarray]]]:
     """Traces `function(prefixes, next items)`, to be run over targets of `sessions` in batches of bounded memory."""
-    items, size = tf.constant(sessions.items), scoring_batch(model.num_items)
+    items, size = tf.constant(sessions.items), model.batch_size
 
     def on_batch(items: tf.Tensor, ends: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, ...]:
         prefixes = Prefixes.before(items, ends, tf.minimum(lengths, model.settings.max_length))

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
-from nextclick.models.batches import THREADS, in_parts, scoring_batch
+from nextclick.models.batches import THREADS, in_parts
 from nextclick.serving import versions, wire
 from nextclick.serving.contract import Arrays
 from nextclick.serving.errors import UserError
@@ -40,7 +40,7 @@ class Runtime:
     def __init__(self, folder: Path, inline: bool = False) -> None:
         self.folder = folder
         self.description = versions.describe(folder)
-        self.batch_size, self.threads = scoring_batch(self.description.items), 1 if inline else THREADS
+        self.batch_size, self.threads = self.description.batch_size, 1 if inline else THREADS
         config = tf.compat.v1.ConfigProto()
         if inline:
             config.inter_op_parallelism_threads, config.intra_op_parallelism_threads = -1, 1

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from nextclick.models.batches import scoring_batch
 from nextclick.models.prefixes import Prefixes
 from nextclick.models.recommender import BANNED, MAX_K, Filter, Recommender, best, keep_all
 from nextclick.serving.contract import DEFAULT_K, DEFAULT_SIGNATURE, SEPARATOR, Arrays
@@ -61,7 +60,7 @@ class Signatures:
             outputs = function(*(tf.constant(rows[s.name], s.dtype) for s in function.structured_input_signature[0]))
             return {key: output.numpy() for key, output in outputs.items()}
 
-        return in_batches(once, inputs, scoring_batch(self.model.num_items))
+        return in_batches(once, inputs, self.model.batch_size)
 
     def default(self, session: tf.Tensor) -> Outputs:
         return self._answer(self._parse(session), tf.fill(tf.shape(session), DEFAULT_K), DEFAULT_K, keep_all)

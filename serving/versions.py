@@ -19,6 +19,7 @@ class Description(BaseModel):
     format: int = FORMAT
     settings: dict[str, Any]
     items: int
+    batch_size: int  # sessions that are best scored at once
     period: tuple[str, str] | None = None  # None if the log has no clock
     metrics: dict[str, float] = {}  # the headline of the report
 
