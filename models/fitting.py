@@ -1,5 +1,6 @@
 """From a snapshot to a model: from scratch, or by bringing an older model up to date."""
 
+import math
 from typing import NamedTuple
 
 import keras
@@ -42,6 +43,13 @@ def _catch_up_epochs(total: int, new: int, seed: int) -> list[np.ndarray]:
     return [np.concatenate([random.permutation(old)[:replayed], np.arange(old, total)]) for _ in range(CATCH_UP_PASSES)]
 
 
+def _peak_rate(settings: ModelSettings, num_items: int) -> float:
+    """With few items to tell apart, large steps leave the Transformer giving every session the same vector."""
+    if settings.encoder == "transformer" and num_items < settings.negatives:
+        return settings.learning_rate * math.sqrt(num_items / settings.negatives)
+    return settings.learning_rate
+
+
 class Fitted(NamedTuple):
     model: Recommender
     epochs: int | None  # from scratch, as early stopping chose them; None after a warm start
@@ -66,7 +74,7 @@ def _first_stage(
     model = Reranked(settings, items, len(snapshot.neighbours.columns)) if settings.rerank else Network(settings, items)
     network = network_of(model)
     graph = Hypergraph(snapshot.incidence) if settings.graph_depth else None
-    epochs, rate = [np.arange(len(sessions))] * settings.epochs, settings.learning_rate
+    epochs, rate = [np.arange(len(sessions))] * settings.epochs, _peak_rate(settings, items)
     if start:
         network.adopt(network_of(start.model), start.old_rows)
         new = min(round(start.new_sessions * settings.train_share), len(sessions))
