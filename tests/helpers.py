@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
@@ -12,6 +13,7 @@ from nextclick.components.logs.search import find_logs
 from nextclick.components.records import PARTS, read_part
 from nextclick.components.settings import BeamSettings, DataSettings
 from nextclick.components.summaries import Ingested
+from nextclick.models.fitting import network_of
 from nextclick.pipeline import cli
 
 ROOT = Path(__file__).parents[1]
@@ -36,6 +38,14 @@ def run_direct(*arguments):
 
 def metrics_of(out):
     return json.loads((out / "report" / "metrics.json").read_text())
+
+
+def assert_same_model(ours, theirs):
+    """Rarely, two fits round a sum differently. That stays tiny in the first stage, and grows in the re-ranker."""
+    networks = (network_of(keras.saving.load_model(out / "checkpoints/1/model.keras")) for out in (ours, theirs))
+    for a, b in zip(*(network.trainable_weights for network in networks), strict=True):
+        np.testing.assert_allclose(a.numpy(), b.numpy(), atol=1e-3)
+    assert metrics_of(ours)["metrics"] == pytest.approx(metrics_of(theirs)["metrics"], abs=1)
 
 
 def pushed_versions(out):

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import NEXTCLICK, SMALL, metrics_of, nextclick, pushed_versions, run_direct, write_log
+from helpers import NEXTCLICK, SMALL, assert_same_model, metrics_of, nextclick, pushed_versions, run_direct, write_log
 
 from nextclick.components import gate, monitoring
 from nextclick.components.shop import Shop
@@ -146,7 +146,7 @@ def test_a_full_disk_is_one_message_and_the_rerun_resumes_to_the_same_model(
     assert "The disk is full" in capfd.readouterr().err
     assert run_direct(shop_log, "--out", tmp_path, *SMALL) == 0
     assert "Resuming `fit` after epoch 2" in capfd.readouterr().out
-    assert metrics_of(tmp_path)["metrics"] == metrics_of(pushed)["metrics"]
+    assert_same_model(tmp_path, pushed)
 
 
 def test_a_second_run_on_the_same_folder_is_refused(out, shop_log):

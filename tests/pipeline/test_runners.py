@@ -8,11 +8,10 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-import keras
 import pytest
 import yaml
 from google.protobuf import json_format
-from helpers import ROOT, SMALL, metrics_of, nextclick, pushed_versions
+from helpers import ROOT, SMALL, assert_same_model, metrics_of, nextclick, pushed_versions
 from kfp import components, local
 from kfp.local.status import Status
 from kfp.local.subprocess_task_handler import SubprocessTaskHandler
@@ -53,9 +52,7 @@ sys.exit(code)
     )
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stderr, result.stdout[:11]) == (0, "", "Engine: tfx")
-    assert metrics_of(tmp_path / "out")["metrics"] == metrics_of(pushed)["metrics"]
-    ours, theirs = (keras.saving.load_model(out / "checkpoints/1/model.keras") for out in (tmp_path / "out", pushed))
-    assert [weight.tobytes() for weight in ours.get_weights()] == [weight.tobytes() for weight in theirs.get_weights()]
+    assert_same_model(tmp_path / "out", pushed)
     assert (tmp_path / "out" / "work" / "tfx" / "metadata.sqlite").exists()
 
 

@@ -140,8 +140,8 @@ def test_evaluation_takes_flat_memory_with_a_large_catalogue():
     largest = []
 
     def model(rows):
-        largest.append(len(rows["session"]))
-        return {"items": np.full((largest[-1], 21), b"a", object), "scores": np.zeros((largest[-1], 21), np.float32)}
+        largest.append(count := len(rows["session"]))
+        return {"items": np.full((count, 21), b"a", object), "scores": np.zeros((count, 21), np.float32)}
 
     def peak(rows):
         examples = Examples([["a"] * 11] * (rows // 10))
